@@ -1,0 +1,1 @@
+"""What is on disk: dialogues, the feature store and the demo's clips."""

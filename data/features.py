@@ -1,0 +1,78 @@
+"""Feature rows, and the description of how they were made."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from data.files import key_of
+
+Stream = Literal["rgb", "flow", "audio"]
+STREAMS: tuple[Stream, ...] = get_args(Stream)  # in the order in which rows are joined
+
+
+class Windowing(BaseModel, frozen=True):
+    """Windows of `window` frames, `stride` frames apart, on a clock of `fps` frames a second."""
+
+    fps: float = Field(25.0, ge=0.1, le=240)
+    window: int = Field(16, ge=1, le=256)
+    stride: int = Field(16, ge=1)
+
+
+class StreamSpec(BaseModel, frozen=True):
+    extractor: str
+    weights: str = ""  # a file's SHA-256 or a hub model's commit
+    width: int
+
+
+class FeatureSet(BaseModel, frozen=True):
+    """Everything, apart from the video, that decides a row's values."""
+
+    name: str
+    windowing: Windowing | None  # None for imported features, whose recipe is not ours
+    streams: dict[Stream, StreamSpec]
+
+    @property
+    def imported(self) -> bool:
+        return self.windowing is None
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.streams[stream].width for stream in STREAMS if stream in self.streams]
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}-{key_of(sorted(self.stream_key(stream) for stream in self.streams))[:6]}"
+
+    def stream_key(self, stream: Stream) -> str:
+        spec, clock = self.streams[stream], self.windowing
+        # Stored features are found by this key, so it lists its parts instead of following the classes.
+        parts = [spec.extractor, spec.weights, spec.width, clock and [clock.fps, clock.window, clock.stride]]
+        return f"{stream}-{spec.extractor}-{key_of(parts)}"
+
+    def describe(self) -> str:
+        return f"{self.key} ({' + '.join(f'{name} {spec.width}' for name, spec in self.streams.items())})"
+
+
+@dataclass(frozen=True)
+class Features:
+    rows: np.ndarray  # float32 [T, D]
+    times_seconds: np.ndarray  # float64 [T, 2]: each row's start and end
+
+    def __post_init__(self) -> None:
+        if self.rows.ndim != 2 or not len(self.rows) or self.times_seconds.shape != (len(self.rows), 2):
+            raise ValueError(f"rows {self.rows.shape} and times {self.times_seconds.shape} do not agree")
+
+
+def resample_rows(rows: np.ndarray, count: int) -> np.ndarray:
+    """[T, D] -> [count, D]: cut the time that the rows span into equal parts, and average over each."""
+    if count == len(rows):
+        return rows
+    edges = np.linspace(0, len(rows), count + 1)
+    result = np.empty((count, rows.shape[1]), np.float32)
+    for index in range(count):
+        first, last = int(edges[index]), int(np.ceil(edges[index + 1]))
+        overlap = np.diff(np.arange(first, last + 1).clip(edges[index], edges[index + 1]))
+        result[index] = (overlap / overlap.sum()).astype(np.float32) @ rows[first:last]
+    return result

@@ -1,0 +1,115 @@
+"""The rules that every stored file follows: atomic writes, a format version, keys made from content."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from data.errors import UserError, first_problem
+
+FORMAT_VERSION = 1
+_PARTIAL = ".partial-"
+
+
+class DamagedFileError(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Restore or delete it, then run the command again.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A folder, because safetensors puts a temporary file of its own beside its target.
+    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=path.parent) as folder:
+        partial = Path(folder) / path.name
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            yield partial
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+        partial.chmod(usual_mode)
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what killed writers left behind. The caller holds the lock on `folder`."""
+    for partial in folder.glob(f"{_PARTIAL}*"):
+        shutil.rmtree(partial)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def key_of(value: Any) -> str:
+    """A short, stable name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+class Document(BaseModel):
+    """A stored JSON value with a format version: a file of its own, or the header of a tensor file."""
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls._parse(path.read_bytes(), path)
+
+    @classmethod
+    def read_or_new(cls, path: Path) -> Self:
+        return cls.read(path) if path.exists() else cls()
+
+    @classmethod
+    def read_header(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "numpy") as file:
+                return cls._parse((file.metadata() or {}).get("header", ""), path)
+        except SafetensorError as error:
+            raise DamagedFileError(path, error) from error
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.model_dump(mode="json"))
+
+    def as_header(self) -> dict[str, str]:
+        return {"header": self.model_dump_json()}
+
+    @classmethod
+    def _parse(cls, text: str | bytes, path: Path) -> Self:
+        try:
+            value = json.loads(text)
+            version = Document.model_validate(value).format_version
+            if version > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {version}, and this release reads up to version "
+                    f"{FORMAT_VERSION}. Upgrade the package to open it."
+                )
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise DamagedFileError(path, first_problem(error)) from error
+        except ValueError as error:
+            raise DamagedFileError(path, error) from error

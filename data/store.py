@@ -1,0 +1,68 @@
+"""The feature store: one file for each stream of each video, named by the video's content."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from data.features import STREAMS, Features, FeatureSet, Stream
+from data.files import DamagedFileError, Document, replacing
+
+
+class StreamNotes(Document):
+    """What was noticed while a stream was extracted."""
+
+    sound_seconds: float | None = None  # audio: where the sound ends; 0 if the video has none
+    labels: dict[str, float] = {}  # the network's likeliest classes, with their probabilities
+
+
+class _StoredSet(Document):
+    feature_set: FeatureSet
+
+
+class FeatureStore:
+    """The rows of one feature set. Sets that have a stream in common share its files."""
+
+    def __init__(self, root: Path, feature_set: FeatureSet) -> None:
+        self.root = root
+        self.feature_set = feature_set
+        self.folders = {s: root / feature_set.stream_key(s) for s in STREAMS if s in feature_set.streams}
+
+    @classmethod
+    def all_under(cls, root: Path) -> list["FeatureStore"]:
+        return [cls(root, _StoredSet.read(path).feature_set) for path in sorted(root.glob("sets/*.json"))]
+
+    def register(self) -> None:
+        path = self.root / "sets" / f"{self.feature_set.key}.json"
+        if not path.exists():
+            _StoredSet(feature_set=self.feature_set).write(path)
+
+    def path(self, content: str, stream: Stream) -> Path:
+        return self.folders[stream] / f"{content}.safetensors"
+
+    def missing_streams(self, content: str) -> list[Stream]:
+        return [stream for stream in self.folders if not self._is_whole(content, stream)]
+
+    def write(self, content: str, stream: Stream, features: Features, notes: StreamNotes) -> None:
+        tensors = {"rows": features.rows, "times_seconds": features.times_seconds}
+        with replacing(self.path(content, stream)) as partial:
+            save_file({k: np.ascontiguousarray(v) for k, v in tensors.items()}, partial, notes.as_header())
+
+    def notes(self, content: str, stream: Stream) -> StreamNotes:
+        return StreamNotes.read_header(self.path(content, stream))
+
+    def read_stream(self, content: str, stream: Stream) -> Features:
+        self.notes(content, stream)  # refuses a damaged file or a newer format
+        return Features(**load_file(self.path(content, stream)))
+
+    def read(self, content: str) -> Features:
+        """The joined rows, `[rgb, flow, audio]`."""
+        parts = [self.read_stream(content, stream) for stream in self.folders]
+        return Features(np.concatenate([part.rows for part in parts], axis=1), parts[0].times_seconds)
+
+    def _is_whole(self, content: str, stream: Stream) -> bool:
+        try:
+            self.notes(content, stream)
+        except (FileNotFoundError, DamagedFileError):
+            return False
+        return True

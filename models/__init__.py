@@ -1,0 +1,1 @@
+"""From feature rows and text to an answer."""

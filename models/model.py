@@ -1,0 +1,97 @@
+"""A dialogue model, and the one folder that holds it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from safetensors.torch import load_model, save_model
+from transformers.initialization import no_init_weights
+
+from data.errors import UserError
+from data.features import resample_rows
+from data.files import DamagedFileError, Document, replacing
+from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
+from models.network import DialogueNetwork
+from models.sequence import Segment, SequenceBuilder
+
+transformers.utils.logging.disable_progress_bar()
+
+_MARKER_WORDS = {
+    Segment.VIDEO: "video",
+    Segment.CAPTION: "caption",
+    Segment.USER1: "question",
+    Segment.USER2: "answer",
+}
+# Trees and beams are expressed as boolean attention masks, which this implementation takes.
+_BACKBONE_OPTIONS = {"attn_implementation": "sdpa", "dtype": torch.float32, "trust_remote_code": False}
+
+
+@dataclass(frozen=True)
+class DialogueModel:
+    card: ModelCard
+    network: DialogueNetwork
+    builder: SequenceBuilder
+
+    @classmethod
+    def from_backbone(cls, card: ModelCard) -> "DialogueModel":
+        """A pretrained language model with new, untrained layers around it."""
+        name = card.settings.backbone
+        try:
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if config.model_type != "gpt2":
+                raise UserError(f"The backbone {name} is a {config.model_type} model. Name one of the GPT-2 family.")
+            if config.activation_function == "gelu_new":
+                config.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
+            config.embd_pdrop = config.resid_pdrop = card.settings.dropout
+            config.attn_pdrop = card.settings.attention_dropout
+            backbone = transformers.AutoModelForCausalLM.from_pretrained(name, config=config, **_BACKBONE_OPTIONS)
+            model = cls._around(backbone, name, card)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"Cannot load the backbone {name}: {str(error).splitlines()[0]}\n"
+                "Check the name and the connection to huggingface.co, or pass --backbone FOLDER."
+            ) from error
+        with torch.no_grad():
+            words = backbone.get_input_embeddings().weight
+            for segment, word in _MARKER_WORDS.items():
+                model.network.markers[segment] = words[list(model.builder.words(word))].mean(dim=0)
+        return model
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "DialogueModel":
+        card = ModelCard.read(folder / CARD_FILE)
+        Document.read_header(folder / WEIGHTS_FILE)
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            with no_init_weights():
+                backbone = transformers.AutoModelForCausalLM.from_config(config, **_BACKBONE_OPTIONS)
+            backbone.tie_weights()
+            model = cls._around(backbone, str(folder), card)
+            load_model(model.network, folder / WEIGHTS_FILE)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise DamagedFileError(folder, str(error).splitlines()[0]) from error
+        model.network.to(device).eval()
+        return model
+
+    @classmethod
+    def _around(cls, backbone: transformers.PreTrainedModel, source: str, card: ModelCard) -> "DialogueModel":
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        widths = card.feature_set.widths if card.feature_set else []
+        network = DialogueNetwork(backbone, widths, predicts_rows="vasm" in card.settings.tasks)
+        builder = SequenceBuilder(tokenizer, backbone.config.max_position_embeddings, card.text_style)
+        return cls(card, network, builder)
+
+    def save(self, folder: Path) -> None:
+        """The card is written last and once; after that only the weights change, in one rename."""
+        with replacing(folder / WEIGHTS_FILE) as partial:
+            save_model(self.network, str(partial), Document().as_header())
+        if not (folder / CARD_FILE).exists():
+            self.network.backbone.config.save_pretrained(folder)
+            self.builder.tokenizer.save_pretrained(folder)
+            self.card.write(folder / CARD_FILE)
+
+    def fitted_rows(self, rows: np.ndarray) -> np.ndarray:
+        """A long video is pooled over time to the row budget, so its end is never cut off."""
+        return resample_rows(rows, min(len(rows), self.card.settings.max_rows, self.builder.context // 2))

@@ -1,0 +1,71 @@
+"""Every choice that training and decoding offer. Importing this does not load torch."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+# Response, video-audio sequence and caption modelling, by the paper's abbreviations.
+Task = Literal["rlm", "vasm", "clm"]
+Setting = Literal["text", "text+video", "video"]
+Method = Literal["beam", "greedy", "nucleus"]
+
+MAX_ANSWER_TOKENS = 128
+
+
+class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    backbone: str = "openai-community/gpt2"
+    setting: Setting = "text+video"
+    tasks: dict[Task, Annotated[float, Field(gt=0)]] = Field({"rlm": 1.0}, min_length=1)
+    recaption: bool = False  # write a caption from the video, and answer from that
+    history: int = Field(3, ge=0)
+    max_rows: int = Field(128, ge=1, le=512)
+    caption_dropout: float = Field(0.5, ge=0, le=1)  # applies to "text+video" and "text"
+
+    epochs: int | None = Field(None, ge=1)  # None: chosen from the amount of data
+    batch_answers: int | None = Field(None, ge=1)  # likewise
+    max_steps: int | None = Field(None, ge=1)
+    patience: int = Field(2, ge=1)
+    learning_rate: float = Field(1e-4, gt=0)
+    new_layer_rate: float = Field(1e-3, gt=0)
+    warmup: float = Field(0.05, ge=0, lt=1)  # a share of all steps
+    dropout: float = Field(0.1, ge=0, lt=1)
+    attention_dropout: float = Field(0.0, ge=0, lt=1)
+    train_word_embeddings: bool = False
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    seed: int = Field(0, ge=0)
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _tasks_from_text(cls, value: Any) -> Any:
+        """Read `rlm,vasm=0.5`."""
+        if not isinstance(value, str):
+            return value
+        pairs = [part.partition("=") for part in value.lower().split(",")]
+        return {name.strip(): weight or 1.0 for name, _, weight in pairs}
+
+    @model_validator(mode="after")
+    def _tasks_fit_the_setting(self) -> Self:
+        if self.setting == "text" and set(self.tasks) != {"rlm"}:
+            raise ValueError("the tasks vasm and clm need the video, which the setting text leaves out")
+        if self.recaption and (self.setting != "video" or "clm" not in self.tasks):
+            raise ValueError("recaption goes with --setting video --tasks rlm,clm")
+        return self
+
+    @property
+    def uses_video(self) -> bool:
+        return self.setting != "text"
+
+    @property
+    def caption_share(self) -> float:
+        """How often, in training, an answer sees the dialogue's caption."""
+        return float(self.recaption) if self.setting == "video" else 1 - self.caption_dropout
+
+
+class DecodeSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    method: Method = "beam"
+    beams: int = Field(5, ge=1, le=64)
+    max_tokens: int = Field(20, ge=1, le=MAX_ANSWER_TOKENS)
+    length_bonus: float = 0.3  # added to the log-probability for each token
+    top_p: float = Field(0.9, gt=0, le=1)
+    temperature: float = Field(0.7, gt=0)
+    seed: int = Field(0, ge=0)

@@ -1,0 +1,142 @@
+"""Optimiser steps, validation, and the checkpoint that lets training resume."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from safetensors.torch import load_file, save_file
+
+from data.dialogues import Dialogue
+from data.errors import UserError
+from data.files import Document, replacing
+from models.losses import examples_of, summed_losses, target_counts
+from models.model import DialogueModel
+from models.packing import Tree, group_by_size, merge
+from models.schedule import Schedule
+from models.settings import Task
+
+_MAX_GRADIENT_NORM = 1.0
+# Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
+_PASS_POSITIONS = {"cpu": 512, "other": 4096}
+_VALIDATION_GROUP = 32
+
+
+class _CheckpointHeader(Document):
+    progress: dict[str, float | None]
+    loss_scaler: dict[str, float] | None
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: DialogueModel,
+        schedule: Schedule,
+        rows_of: Callable[[str], np.ndarray] | None,
+        device: torch.device,
+    ) -> None:
+        self.model, self.schedule, self.rows_of = model, schedule, rows_of
+        self.settings = settings = model.card.settings
+        self.network = model.network.to(device)
+        self.network.backbone.get_input_embeddings().requires_grad_(settings.train_word_embeddings)
+        self.parameters = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        self.rates = [settings.learning_rate, settings.new_layer_rate]
+        old = [p for name, p in self.parameters.items() if name.startswith("backbone.")]
+        new = [p for name, p in self.parameters.items() if not name.startswith("backbone.")]
+        self.adam = torch.optim.Adam([{"params": old}, {"params": new}], fused=True)
+        AcceleratorState._reset_state(True)  # accelerate would keep an earlier run's precision
+        self.accelerator = Accelerator(
+            cpu=device.type == "cpu",
+            mixed_precision=_mixed_precision(settings.precision, device),
+            device_placement=False,
+        )
+        self.optimiser = self.accelerator.prepare_optimizer(self.adam)
+        self.pass_positions = _PASS_POSITIONS.get(device.type, _PASS_POSITIONS["other"])
+
+    def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
+        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, step]).generate_state(1)[0]))
+        self.network.train()
+        trees = self._trees((dialogues[index], caption) for index, caption in self.schedule.batch(step))
+        counts = target_counts(trees)
+        means: dict[Task, float] = defaultdict(float)
+        for losses in self._passes(trees):
+            self.accelerator.backward(sum(self.settings.tasks[t] * losses[t] / counts[t] for t in losses))
+            for task, loss in losses.items():
+                means[task] += loss.item() / counts[task]
+        if not all(map(math.isfinite, means.values())):
+            raise UserError(
+                f"The loss is not finite at step {step + 1}; what was saved before is intact. "
+                "Start a new run with a lower learning_rate in --config."
+            )
+        if trees:
+            for group, rate in zip(self.adam.param_groups, self.rates, strict=True):
+                group["lr"] = rate * self.schedule.rate_factor(step)
+            self.accelerator.clip_grad_norm_(list(self.parameters.values()), _MAX_GRADIENT_NORM)
+            self.optimiser.step()
+            self.optimiser.zero_grad()
+        return means
+
+    @torch.no_grad()
+    def validate(self, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
+        """Mean losses, with the captions, without them, or both: as the model is trained."""
+        self.network.eval()
+        share = self.settings.caption_share
+        ways = [way for way, used in [(True, share > 0), (False, share < 1)] if used]
+        items = [(d, way) for d in dialogues for way in (ways if d.caption else ways[:1])]
+        totals: dict[Task, float] = defaultdict(float)
+        counts: dict[Task, float] = defaultdict(float)
+        for first in range(0, len(items), _VALIDATION_GROUP):
+            trees = self._trees(items[first : first + _VALIDATION_GROUP])
+            for task, count in target_counts(trees).items():
+                counts[task] += count
+            for losses in self._passes(trees):
+                for task, loss in losses.items():
+                    totals[task] += loss.item()
+        return {task: totals[task] / counts[task] for task in totals}
+
+    def save_checkpoint(self, path: Path, progress: dict[str, float | None]) -> None:
+        tensors = {f"weight/{name}": p.detach() for name, p in self.parameters.items()}
+        for name, parameter in self.parameters.items():
+            tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state[parameter].items()}
+        scaler = self.accelerator.scaler
+        header = _CheckpointHeader(progress=progress, loss_scaler=scaler and scaler.state_dict())
+        with replacing(path) as partial:
+            save_file(tensors, partial, header.as_header())
+
+    def load_checkpoint(self, path: Path) -> dict[str, float | None]:
+        header = _CheckpointHeader.read_header(path)
+        for key, value in load_file(path).items():
+            kind, name = key.split("/")
+            parameter = self.parameters[name]
+            if kind == "weight":
+                parameter.data.copy_(value)
+            else:
+                self.adam.state[parameter][kind] = value.to(parameter.device, copy=True)
+        if self.accelerator.scaler and header.loss_scaler:
+            counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}
+            self.accelerator.scaler.load_state_dict(header.loss_scaler | counts)
+        return header.progress
+
+    def _trees(self, items: Iterable[tuple[Dialogue, bool]]) -> list[Tree]:
+        trees = []
+        for dialogue, with_caption in items:
+            rows = self.model.fitted_rows(self.rows_of(dialogue.video)) if self.rows_of else None
+            row_count = 0 if rows is None else len(rows)
+            trees += merge(examples_of(dialogue, row_count, with_caption, self.model.builder, self.settings), rows)
+        return trees
+
+    def _passes(self, trees: Sequence[Tree]) -> Iterator[dict[Task, torch.Tensor]]:
+        for group in group_by_size([len(tree) for tree in trees], self.pass_positions):
+            with self.accelerator.autocast():
+                losses = summed_losses(self.network, [trees[index] for index in group])
+            yield losses
+
+
+def _mixed_precision(precision: str, device: torch.device) -> str:
+    if precision == "auto" and device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if precision == "bfloat16" else "no"

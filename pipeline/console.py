@@ -1,0 +1,78 @@
+"""What the user sees: results on standard output, progress on standard error."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LOG_EVERY_SECONDS = 15
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def harmless(text: str) -> str:
+    """File names and dialogues must not be able to steer the terminal."""
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def note(text: str) -> None:
+    _errors.print(harmless(text))
+
+
+def show(text: str = "") -> None:
+    print(harmless(text), flush=True)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=1), flush=True)
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Meter:
+    """A progress bar with the time left. In a log file it is a line every so often."""
+
+    def __init__(self, title: str, total: float, done: float = 0) -> None:
+        self.title, self.total, self.first = title, total, done
+        self.started = self.logged = time.monotonic()
+        columns = TextColumn(title, markup=False), BarColumn(20), TextColumn("{task.description}", markup=False)
+        self.bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
+        self.task = self.bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if _errors.is_terminal:
+            self.bar.stop()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def update(self, done: float, detail: str) -> None:
+        if done > self.first:
+            detail += f", {clock(self.seconds * max(0, self.total - done) / (done - self.first))} left"
+        self.bar.update(self.task, completed=done, total=self.total, description=harmless(detail))
+        if not _errors.is_terminal and time.monotonic() - self.logged > _LOG_EVERY_SECONDS:
+            self.logged = time.monotonic()
+            note(f"{self.title}: {detail}")

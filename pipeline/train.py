@@ -1,0 +1,130 @@
+"""The train stage: gather the data, see whether the run is new, resumed or done, and train it."""
+
+import shutil
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from data.dialogues import Dialogue, held_out_videos, read_dialogues
+from data.errors import UserError
+from data.features import FeatureSet
+from data.files import key_of, remove_partials
+from models.settings import TrainSettings
+from pipeline import console
+from pipeline.runs import Run, RunRecord
+from pipeline.workspace import Workspace, exclusive
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: list[Dialogue]
+    valid: list[Dialogue]
+    contents: dict[str, str]  # the store's key for each video; empty for a text-only run
+
+
+def train(
+    workspace: Workspace,
+    name: str,
+    settings: TrainSettings,
+    *,
+    dialogs: Path | None = None,
+    valid: Path | None = None,
+    features: str | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> RunRecord:
+    run = Run(workspace.run_folder(name))
+    feature_set = workspace.feature_set(features) if settings.uses_video else None
+    dialogs = dialogs or default_dialogs(workspace)
+    data = gather(workspace, feature_set, dialogs, valid)
+    if "clm" in settings.tasks and not any(dialogue.caption for dialogue in data.train):
+        raise UserError(f"The task clm learns captions, and {dialogs} has none. Add them, or leave out clm.")
+    record = RunRecord(
+        settings=settings,
+        feature_set=feature_set,
+        dialogs=str(dialogs.absolute()),
+        valid=valid and str(valid.absolute()),
+        dialogues_key=key_of([[_learnt_from(d) for d in part] for part in (data.train, data.valid)]),
+        videos_key=key_of(data.contents),
+    )
+    with exclusive(run.folder, "training"):
+        earlier = run.record()
+        has_work = run.has_model() or run.checkpoint.exists()
+        if earlier and has_work and not overwrite:
+            _refuse_changes(run, earlier, record)
+            record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
+        if record.finished:
+            console.note(f"The run {name} is already trained.")
+        else:
+            from pipeline.training_loop import TrainingLoop
+
+            loop = TrainingLoop(workspace, run, record, data, device)  # can fail, so it precedes any deletion
+            if overwrite or not earlier or not has_work:
+                _clear(run)
+            remove_partials(run.folder)
+            remove_partials(run.model)
+            loop.run_to_end()
+    workspace.remember(run=name)
+    return record
+
+
+def summary(workspace: Workspace, name: str, record: RunRecord) -> dict[str, Any]:
+    return {"run": name, "model": str(Run(workspace.run_folder(name)).model), **record.progress.model_dump()}
+
+
+def default_dialogs(workspace: Workspace) -> Path:
+    videos = workspace.memory.videos
+    if videos and (Path(videos) / "dialogs.json").is_file():
+        return Path(videos) / "dialogs.json"
+    where = f"There is no dialogs.json in {videos}" if videos else "Training needs dialogues"
+    raise UserError(f"{where}. Pass --dialogs FILE; docs/dialogues.md shows the form.")
+
+
+def gather(workspace: Workspace, feature_set: FeatureSet | None, dialogs: Path, valid: Path | None) -> TrainingData:
+    dialogues = _with_answers(dialogs)
+    held_out = _with_answers(valid) if valid else []
+    names = [dialogue.video for dialogue in dialogues + held_out]
+    contents = workspace.contents(feature_set, names) if feature_set else {}
+    if not valid:
+        # By content, so that two names for one video cannot land on both sides.
+        chosen = held_out_videos({contents.get(name, name) for name in names})
+        held_out = [d for d in dialogues if contents.get(d.video, d.video) in chosen]
+        dialogues = [d for d in dialogues if contents.get(d.video, d.video) not in chosen]
+    return TrainingData(dialogues, held_out, contents)
+
+
+def _with_answers(path: Path) -> list[Dialogue]:
+    dialogues = read_dialogues(path)
+    usable = [dialogue for dialogue in dialogues if dialogue.answered]
+    if not usable:
+        raise UserError(f"No question in {path} has an answer, so there is nothing to learn from.")
+    if unanswered := sum(dialogue.unanswered for dialogue in dialogues):
+        console.note(f"{path}: left out {console.count(unanswered, 'turn')} without an answer.")
+    return usable
+
+
+def _learnt_from(dialogue: Dialogue) -> list[Any]:
+    return [dialogue.video, dialogue.caption, [astuple(turn) for turn in dialogue.answered]]
+
+
+def _refuse_changes(run: Run, earlier: RunRecord, now: RunRecord) -> None:
+    before = dict(earlier.settings)
+    changes = [f"{key} {before[key]}, now {value}" for key, value in now.settings if before[key] != value]
+    if earlier.feature_set != now.feature_set:
+        changes.append("another feature set")
+    if earlier.dialogues_key != now.dialogues_key:
+        changes.append("other dialogues")
+    elif earlier.videos_key != now.videos_key:
+        changes.append("other videos")
+    if changes:
+        raise UserError(
+            f"The run {run.name} was started differently: {'; '.join(changes)}.\n"
+            "Pass --run NEW_NAME to keep it, or --overwrite to replace it."
+        )
+
+
+def _clear(run: Run) -> None:
+    run.checkpoint.unlink(missing_ok=True)
+    for folder in (run.model, run.folder / "tensorboard"):
+        if folder.exists():
+            shutil.rmtree(folder)

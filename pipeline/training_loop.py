@@ -1,0 +1,126 @@
+"""Steps, validation, early stopping, curves and checkpoints for one run."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from data.errors import UserError
+from models.card import ModelCard
+from models.model import DialogueModel
+from models.schedule import Schedule
+from models.text_style import style_of
+from models.trainer import Trainer
+from pipeline import console
+from pipeline.device import choose_device
+from pipeline.runs import Progress, Run, RunRecord
+from pipeline.train import TrainingData
+from pipeline.workspace import Workspace
+
+CHECKPOINT_EVERY_SECONDS = 120
+
+
+class TrainingLoop:
+    def __init__(
+        self, workspace: Workspace, run: Run, record: RunRecord, data: TrainingData, device: str | None
+    ) -> None:
+        self.workspace, self.run, self.record, self.data = workspace, run, record, data
+        self.settings = record.settings
+        self.schedule = Schedule.plan(data.train, self.settings)
+        chosen_device = choose_device(device)
+        style = style_of(text for d in data.train for t in d.answered for text in (t.question, t.answer))
+        torch.manual_seed(self.settings.seed)
+        self.model = DialogueModel.from_backbone(
+            ModelCard(settings=self.settings, feature_set=record.feature_set, text_style=style)
+        )
+        rows_of = None
+        if record.feature_set and self.model.network.video:
+            self.store = workspace.store(record.feature_set)
+            rows_of = self._rows
+            videos = dict.fromkeys(dialogue.video for dialogue in data.train)
+            self.model.network.video.fit(self.model.fitted_rows(rows_of(video)) for video in videos)
+        self.trainer = Trainer(self.model, self.schedule, rows_of, chosen_device)
+
+    def run_to_end(self) -> None:
+        progress = Progress(steps=self.schedule.steps)
+        if self.run.checkpoint.exists():
+            progress = Progress.model_validate(self.trainer.load_checkpoint(self.run.checkpoint))
+        self.record.progress = progress
+        self.run.save(self.record)
+        console.note(
+            f"{'Resuming' if progress.step else 'Training'} {self.run.name} on {self.model.network.device} "
+            f"at step {progress.step:,} of {progress.steps:,}: {console.count(len(self.data.train), 'dialogue')}, "
+            f"and {len(self.data.valid):,} for validation."
+        )
+        earlier_seconds, saved_at = progress.seconds, time.monotonic()
+        with (
+            SummaryWriter(str(self.run.folder / "tensorboard"), purge_step=progress.step + 1) as curves,
+            console.Meter("Training", progress.steps, progress.step) as meter,
+            _deferred_stop() as stop,
+        ):
+            while progress.step < progress.steps and progress.validations_since_best < self.settings.patience:
+                losses = self.trainer.step(progress.step, self.data.train)
+                progress.step += 1
+                for task, loss in losses.items():
+                    curves.add_scalar(f"train/{task}", loss, progress.step)
+                shown = ", ".join(f"{task} {loss:.3f}" for task, loss in losses.items())
+                meter.update(progress.step, f"step {progress.step:,}/{progress.steps:,}, {shown}")
+                if self.schedule.validates_after(progress.step):
+                    self._validate(progress, curves)
+                progress.seconds = earlier_seconds + meter.seconds
+                if stop.is_set() or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS:
+                    self.trainer.save_checkpoint(self.run.checkpoint, progress.model_dump())
+                    self.run.save(self.record)
+                    saved_at = time.monotonic()
+                if stop.is_set():
+                    raise KeyboardInterrupt
+        if progress.step < progress.steps:
+            console.note(f"Stopped early: no gain in {console.count(self.settings.patience, 'validation')}.")
+        self.record.finished = True
+        self.run.save(self.record)
+        self.run.checkpoint.unlink(missing_ok=True)
+
+    def _rows(self, video: str) -> np.ndarray:
+        return self.store.read(self.data.contents[video]).rows
+
+    def _validate(self, progress: Progress, curves: SummaryWriter) -> None:
+        losses = self.trainer.validate(self.data.valid)
+        if not losses:
+            raise UserError("The validation dialogues give these tasks nothing to predict. Pass another --valid.")
+        for task, value in losses.items():
+            curves.add_scalar(f"valid/{task}", value, progress.step)
+        # The other tasks are there to help the answers, so only a caption that is answered from counts too.
+        wanted = ["rlm", "clm"] if self.settings.recaption else ["rlm"]
+        loss = sum(value for task, value in losses.items() if task in wanted or "rlm" not in losses)
+        improved = progress.best_loss is None or loss < progress.best_loss
+        progress.validations_since_best = 0 if improved else progress.validations_since_best + 1
+        if improved:
+            progress.best_loss, progress.best_step = loss, progress.step
+            self.model.save(self.run.model)
+            self.workspace.remember(run=self.run.name)
+        shown = ", ".join(f"{task} {value:.3f}" for task, value in losses.items())
+        epoch = progress.step / self.schedule.epoch_steps
+        console.note(f"Epoch {epoch:.3g}: validation loss {shown}{' (best so far)' if improved else ''}")
+
+
+@contextmanager
+def _deferred_stop() -> Iterator[Event]:
+    """Ctrl-C or a scheduler's SIGTERM lets the step finish and be saved. A second Ctrl-C stops at once."""
+    stop = Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    earlier = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,117 @@
+"""The work folder: where things are kept, and what it remembers between commands."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from data.catalogue import Catalogue, HashedFile
+from data.errors import UserError, name_some
+from data.features import FeatureSet
+from data.files import Document
+from data.store import FeatureStore
+
+DEFAULT_FOLDER = Path("work")
+
+
+class Memory(Document):
+    feature_set: str | None = None
+    videos: str | None = None
+    weights_folder: str | None = None
+    weight_files: dict[str, HashedFile] = {}  # by path, so that they are hashed once
+    run: str | None = None
+
+
+@contextmanager
+def exclusive(folder: Path, activity: str) -> Iterator[None]:
+    """Hold the folder's lock. The system frees it when the process ends, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another command is {activity} in {folder}. Wait for it, or stop it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def features(self) -> Path:
+        return self.root / "features"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def memory(self) -> Memory:
+        return Memory.read_or_new(self.root / "workspace.json")
+
+    def remember(self, **changes: object) -> None:
+        if self.memory.model_copy(update=changes) != self.memory:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / ".lock"):
+                self.memory.model_copy(update=changes).write(self.root / "workspace.json")
+
+    def command(self, *words: object) -> str:
+        """A command line for this workspace, ready to paste."""
+        work = [] if self.root == DEFAULT_FOLDER else ["--work", self.root]
+        return shlex.join(map(str, ["pipeline", *words, *work]))
+
+    def run_folder(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            raise UserError(f"{name} cannot name a run. Use letters, digits, dots and hyphens.")
+        return self.runs / name
+
+    def catalogue_path(self, imported: bool) -> Path:
+        return self.features / ("imported.json" if imported else "videos.json")
+
+    def catalogue(self, imported: bool) -> Catalogue:
+        return Catalogue.read_or_new(self.catalogue_path(imported))
+
+    def store(self, feature_set: FeatureSet) -> FeatureStore:
+        return FeatureStore(self.features, feature_set)
+
+    def feature_set(self, name: str | None = None) -> FeatureSet:
+        """The set with this key or name; by default, the last one that was extracted or imported."""
+        sets = {store.feature_set.key: store.feature_set for store in FeatureStore.all_under(self.features)}
+        if not sets:
+            extract = self.command("extract", "--videos", "DIR")
+            raise UserError(f"There are no features in {self.root} yet. Run `{extract}` first.")
+        last = self.memory.feature_set
+        matches = [key for key in sets if name in (None, key, sets[key].name)]
+        if last in matches or len(matches) == 1:
+            return sets[last if last and last in matches else matches[0]]
+        raise UserError(f"Choose a feature set with --features; {self.root} has {name_some(sets, 10)}.")
+
+    def contents(self, feature_set: FeatureSet, names: Iterable[str]) -> dict[str, str]:
+        """The store's key for each video that dialogues name. All must have current features."""
+        catalogue, store = self.catalogue(feature_set.imported), self.store(feature_set)
+        contents, missing = {}, []
+        for name in dict.fromkeys(names):
+            entry = catalogue.videos.get(catalogue.find(name) or "")
+            if not entry or store.missing_streams(entry.content) or (entry.source and entry.source.has_changed()):
+                missing.append(name)
+            else:
+                contents[name] = entry.content
+        if missing:
+            raise UserError(
+                f"No current {feature_set.key} features for {name_some(missing)}.\n"
+                f"Run `{self.command_to_make(feature_set, 'DIR')}` on them, or correct the ids."
+            )
+        return contents
+
+    def command_to_make(self, feature_set: FeatureSet, videos: object) -> str:
+        if feature_set.imported:
+            return self.command("import", *(word for s in feature_set.streams for word in (f"--{s}", "DIR")))
+        return self.command("extract", "--videos", videos, "--features", feature_set.key)
