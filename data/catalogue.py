@@ -4,13 +4,32 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from data.errors import UserError, name_some
 from data.files import Document, file_sha256
 
 VIDEO_SUFFIXES = frozenset(
-    f".{name}" for name in "3gp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv".split()
+    f".{name}"
+    for name in [
+        "3gp",
+        "asf",
+        "avi",
+        "flv",
+        "m2ts",
+        "m4v",
+        "mkv",
+        "mov",
+        "mp4",
+        "mpeg",
+        "mpg",
+        "mts",
+        "mxf",
+        "ogv",
+        "ts",
+        "webm",
+        "wmv",
+    ]
 )
 
 
@@ -40,14 +59,20 @@ def _stamp(path: Path) -> tuple[int, int, int]:
 
 
 class Entry(BaseModel):
-    content: str = ""  # the key in the feature store; empty if the source could not be read
-    source: HashedFile | None = None  # None for imported features
-    path: str
-    failure: str | None = None
+    content: str = Field(pattern="^[0-9a-f]+$")  # the key in the feature store
+    sources: list[HashedFile]  # the video, or each imported stream's file
+
+    @property
+    def path(self) -> str:
+        return self.sources[0].path
+
+    def is_stale(self) -> bool:
+        return any(source.has_changed() for source in self.sources)
 
 
 class Catalogue(Document):
     videos: dict[str, Entry] = {}
+    failures: dict[str, str] = {}  # a file's path -> the cause
 
     def find(self, name: str) -> str | None:
         """The id that a dialogue means, also if it gives an extension, or more or fewer folders."""

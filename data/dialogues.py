@@ -19,6 +19,7 @@ _Schema = TypeVar("_Schema", bound=BaseModel)
 class Turn:
     question: str
     answers: tuple[str, ...] = ()  # none if it is still to be answered; several if they are references
+    index: int = 0  # its place in the file's dialogue, by which the challenge names its answer
 
     @property
     def answer(self) -> str:
@@ -30,7 +31,6 @@ class Dialogue:
     video: str
     caption: str  # the caption, then the summary
     turns: tuple[Turn, ...]  # all but the last have an answer
-    last_index: int = 0  # the last turn's place in the file, by which the challenge names its answer
     unanswered: int = 0  # how many turns in the file had no answer
 
     @property
@@ -82,15 +82,14 @@ def parse_dialogues(value: Any, path: Path) -> list[Dialogue]:
 
 def _dialogue(entry: _FileDialogue) -> Dialogue:
     turns, unanswered = [], 0
-    for turn in entry.dialog:
+    for index, turn in enumerate(entry.dialog):
         given = turn.answer if isinstance(turn.answer, list) else [turn.answer or ""]
-        turns.append(Turn(turn.question, tuple(text for text in given if text and text != UNDISCLOSED)))
+        turns.append(Turn(turn.question, tuple(text for text in given if text and text != UNDISCLOSED), index))
         unanswered += not any(given)
     return Dialogue(
         video=entry.image_id,
         caption=" ".join(filter(None, [entry.caption, entry.summary])),
         turns=(*(turn for turn in turns[:-1] if turn.answers), turns[-1]),
-        last_index=len(turns) - 1,
         unanswered=unanswered,
     )
 
@@ -98,7 +97,7 @@ def _dialogue(entry: _FileDialogue) -> Dialogue:
 def every_turn(dialogues: Sequence[Dialogue]) -> list[Dialogue]:
     """One dialogue for each turn, ending at that turn."""
     return [
-        Dialogue(dialogue.video, dialogue.caption, dialogue.turns[: index + 1], index)
+        Dialogue(dialogue.video, dialogue.caption, dialogue.turns[: index + 1])
         for dialogue in dialogues
         for index in range(len(dialogue.turns))
     ]

@@ -21,15 +21,15 @@ class Windowing(BaseModel, frozen=True):
 
 
 class StreamSpec(BaseModel, frozen=True):
-    extractor: str
-    weights: str = ""  # a file's SHA-256 or a hub model's commit
+    extractor: str = Field(pattern=r"^\w[\w.+-]*$")  # names become parts of paths
+    weights: str = ""  # the weight file's SHA-256
     width: int
 
 
 class FeatureSet(BaseModel, frozen=True):
     """Everything, apart from the video, that decides a row's values."""
 
-    name: str
+    name: str = Field(pattern=r"^\w[\w.+-]*$")
     windowing: Windowing | None  # None for imported features, whose recipe is not ours
     streams: dict[Stream, StreamSpec]
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from data.features import STREAMS, Features, FeatureSet, Stream
@@ -54,6 +55,10 @@ class FeatureStore:
     def read_stream(self, content: str, stream: Stream) -> Features:
         self.notes(content, stream)  # refuses a damaged file or a newer format
         return Features(**load_file(self.path(content, stream)))
+
+    def read_times(self, content: str) -> np.ndarray:
+        with safe_open(self.path(content, next(iter(self.folders))), "numpy") as file:
+            return file.get_tensor("times_seconds")
 
     def read(self, content: str) -> Features:
         """The joined rows, `[rgb, flow, audio]`."""

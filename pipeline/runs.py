@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from data.dialogues import Dialogue
 from data.errors import UserError, name_some
 from data.features import FeatureSet
 from data.files import Document
@@ -13,6 +14,13 @@ from models.settings import TrainSettings
 from pipeline.workspace import Workspace
 
 DEFAULT_RUN = "default"
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: list[Dialogue]
+    valid: list[Dialogue]
+    contents: dict[str, str]  # the store's key for each video; empty for a text-only run
 
 
 class Progress(BaseModel):
@@ -60,6 +68,9 @@ class Run:
     def has_model(self) -> bool:
         return (self.model / CARD_FILE).exists()
 
+    def has_work(self) -> bool:
+        return self.has_model() or self.checkpoint.exists()
+
 
 def all_runs(workspace: Workspace) -> list[Run]:
     return [Run(path.parent) for path in sorted(workspace.runs.glob("*/run.json"))]
@@ -77,6 +88,6 @@ def find_model(workspace: Workspace, name: str | None) -> Path:
     if not trained:
         raise UserError(
             f"There is no trained model {f'named {name} ' if name else ''}in {workspace.root}. "
-            f"Run `{workspace.command('train')}` first, or `pipeline demo` to try the whole pipeline."
+            f"Run `{workspace.train_command()}` after `extract`, or `pipeline demo` to try the whole pipeline."
         )
     raise UserError(f"Choose a trained run with --run; {workspace.root} has {name_some(trained, 10)}.")

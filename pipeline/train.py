@@ -1,7 +1,6 @@
 """The train stage: gather the data, see whether the run is new, resumed or done, and train it."""
 
 import shutil
-from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,8 @@ from data.features import FeatureSet
 from data.files import key_of, remove_partials
 from models.settings import TrainSettings
 from pipeline import console
-from pipeline.runs import Run, RunRecord
+from pipeline.runs import Run, RunRecord, TrainingData
 from pipeline.workspace import Workspace, exclusive
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    train: list[Dialogue]
-    valid: list[Dialogue]
-    contents: dict[str, str]  # the store's key for each video; empty for a text-only run
 
 
 def train(
@@ -49,7 +41,7 @@ def train(
     )
     with exclusive(run.folder, "training"):
         earlier = run.record()
-        has_work = run.has_model() or run.checkpoint.exists()
+        has_work = run.has_work()
         if earlier and has_work and not overwrite:
             _refuse_changes(run, earlier, record)
             record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
@@ -68,14 +60,10 @@ def train(
     return record
 
 
-def summary(workspace: Workspace, name: str, record: RunRecord) -> dict[str, Any]:
-    return {"run": name, "model": str(Run(workspace.run_folder(name)).model), **record.progress.model_dump()}
-
-
 def default_dialogs(workspace: Workspace) -> Path:
+    if path := workspace.default_dialogs():
+        return path
     videos = workspace.memory.videos
-    if videos and (Path(videos) / "dialogs.json").is_file():
-        return Path(videos) / "dialogs.json"
     where = f"There is no dialogs.json in {videos}" if videos else "Training needs dialogues"
     raise UserError(f"{where}. Pass --dialogs FILE; docs/dialogues.md shows the form.")
 
@@ -104,7 +92,7 @@ def _with_answers(path: Path) -> list[Dialogue]:
 
 
 def _learnt_from(dialogue: Dialogue) -> list[Any]:
-    return [dialogue.video, dialogue.caption, [astuple(turn) for turn in dialogue.answered]]
+    return [dialogue.video, dialogue.caption, [(turn.question, turn.answers) for turn in dialogue.answered]]
 
 
 def _refuse_changes(run: Run, earlier: RunRecord, now: RunRecord) -> None:

@@ -18,8 +18,7 @@ from models.text_style import style_of
 from models.trainer import Trainer
 from pipeline import console
 from pipeline.device import choose_device
-from pipeline.runs import Progress, Run, RunRecord
-from pipeline.train import TrainingData
+from pipeline.runs import Progress, Run, RunRecord, TrainingData
 from pipeline.workspace import Workspace
 
 CHECKPOINT_EVERY_SECONDS = 120

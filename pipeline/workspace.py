@@ -21,9 +21,15 @@ DEFAULT_FOLDER = Path("work")
 class Memory(Document):
     feature_set: str | None = None
     videos: str | None = None
-    weights_folder: str | None = None
+    weights_folders: dict[str, str] = {}  # by the name of the feature set
     weight_files: dict[str, HashedFile] = {}  # by path, so that they are hashed once
     run: str | None = None
+
+
+def folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise UserError(f"{name} cannot be used as a name. Use letters, digits, dots and hyphens.")
+    return name
 
 
 @contextmanager
@@ -69,22 +75,25 @@ class Workspace:
         return shlex.join(map(str, ["pipeline", *words, *work]))
 
     def run_folder(self, name: str) -> Path:
-        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
-            raise UserError(f"{name} cannot name a run. Use letters, digits, dots and hyphens.")
-        return self.runs / name
+        return self.runs / folder_name(name)
 
-    def catalogue_path(self, imported: bool) -> Path:
-        return self.features / ("imported.json" if imported else "videos.json")
+    def catalogue_path(self, feature_set: FeatureSet | None = None) -> Path:
+        """Extracted sets share the list of video files; an imported set has a list of its own."""
+        name = f"videos-{feature_set.key}" if feature_set and feature_set.imported else "videos"
+        return self.features / f"{name}.json"
 
-    def catalogue(self, imported: bool) -> Catalogue:
-        return Catalogue.read_or_new(self.catalogue_path(imported))
+    def catalogue(self, feature_set: FeatureSet | None = None) -> Catalogue:
+        return Catalogue.read_or_new(self.catalogue_path(feature_set))
+
+    def feature_sets(self) -> dict[str, FeatureSet]:
+        return {store.feature_set.key: store.feature_set for store in FeatureStore.all_under(self.features)}
 
     def store(self, feature_set: FeatureSet) -> FeatureStore:
         return FeatureStore(self.features, feature_set)
 
     def feature_set(self, name: str | None = None) -> FeatureSet:
         """The set with this key or name; by default, the last one that was extracted or imported."""
-        sets = {store.feature_set.key: store.feature_set for store in FeatureStore.all_under(self.features)}
+        sets = self.feature_sets()
         if not sets:
             extract = self.command("extract", "--videos", "DIR")
             raise UserError(f"There are no features in {self.root} yet. Run `{extract}` first.")
@@ -96,11 +105,11 @@ class Workspace:
 
     def contents(self, feature_set: FeatureSet, names: Iterable[str]) -> dict[str, str]:
         """The store's key for each video that dialogues name. All must have current features."""
-        catalogue, store = self.catalogue(feature_set.imported), self.store(feature_set)
+        catalogue, store = self.catalogue(feature_set), self.store(feature_set)
         contents, missing = {}, []
         for name in dict.fromkeys(names):
             entry = catalogue.videos.get(catalogue.find(name) or "")
-            if not entry or store.missing_streams(entry.content) or (entry.source and entry.source.has_changed()):
+            if not entry or store.missing_streams(entry.content) or entry.is_stale():
                 missing.append(name)
             else:
                 contents[name] = entry.content
@@ -110,6 +119,13 @@ class Workspace:
                 f"Run `{self.command_to_make(feature_set, 'DIR')}` on them, or correct the ids."
             )
         return contents
+
+    def default_dialogs(self) -> Path | None:
+        videos = self.memory.videos
+        return path if videos and (path := Path(videos) / "dialogs.json").is_file() else None
+
+    def train_command(self) -> str:
+        return self.command("train", *([] if self.default_dialogs() else ["--dialogs", "FILE"]))
 
     def command_to_make(self, feature_set: FeatureSet, videos: object) -> str:
         if feature_set.imported:

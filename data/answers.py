@@ -1,0 +1,147 @@
+"""Answer files in the challenge's result format, and the references that they are scored against."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from data.dialogues import UNDISCLOSED, Dialogue, checked, parse_dialogues, read_json
+from data.errors import UserError, name_some
+
+
+@dataclass(frozen=True)
+class Item:
+    """An answer, or the references for one."""
+
+    video: str
+    turn: int
+    question: str | None
+    texts: tuple[str, ...]
+    is_last: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.video}_{self.turn}"
+
+
+@dataclass(frozen=True)
+class References:
+    items: list[Item]
+    official: bool  # the challenge's multi-reference form, as against a labelled dialogue file
+
+
+def result_entry(dialogue: Dialogue, answer: str, answers_only: bool) -> dict[str, Any]:
+    entry: dict[str, Any] = {"image_id": dialogue.video, "turn": dialogue.turns[-1].index}
+    if answers_only:
+        return entry | {"dialog": [{"answer": answer}]}
+    history = [{"question": turn.question, "answer": turn.answer} for turn in dialogue.turns[:-1]]
+    return entry | {"dialog": [*history, {"question": dialogue.turns[-1].question, "answer": answer}]}
+
+
+class _ResultTurn(BaseModel, coerce_numbers_to_str=True):
+    question: str | None = None
+    answer: str | None = None
+
+
+class _Result(BaseModel, coerce_numbers_to_str=True):
+    image_id: str
+    turn: int | None = None
+    dialog: list[_ResultTurn] = Field(min_length=1)
+
+
+class _Results(BaseModel):
+    dialogs: list[_Result]
+
+
+class _Image(BaseModel):
+    id: int
+    name: str = Field(pattern=r"^.+_\d+$")
+
+
+class _Annotation(BaseModel):
+    image_id: int
+    caption: str
+
+
+class _Official(BaseModel):
+    images: list[_Image] = Field(min_length=1)
+    annotations: list[_Annotation]
+
+
+def read_answers(path: Path) -> list[Item]:
+    """Each dialogue's last answer. One that stands alone, with no `turn`, does not say which turn it is: -1."""
+    items = []
+    for result in checked(_Results, read_json(path), path).dialogs:
+        last = result.dialog[-1]
+        turn = result.turn if result.turn is not None else len(result.dialog) - 1 or -1
+        if last.answer is not None and last.answer != UNDISCLOSED:
+            items.append(Item(result.image_id, turn, last.question, (last.answer,)))
+    return items
+
+
+def read_references(path: Path) -> References:
+    value = read_json(path)
+    if not (isinstance(value, dict) and "annotations" in value):
+        references = labelled_references(parse_dialogues(value, path))
+    else:
+        official = checked(_Official, value, path)
+        texts = defaultdict(list)
+        for annotation in official.annotations:
+            texts[annotation.image_id].append(annotation.caption)
+        names = [(image.name.rpartition("_"), image.id) for image in official.images]
+        items = [Item(video, int(turn), None, tuple(texts[key])) for (video, _, turn), key in names]
+        references = References(items, official=True)
+    if bare := [item.name for item in references.items if not item.texts]:
+        raise UserError(f"{path} has no reference answer for {name_some(bare)}. Pass a file that has them.")
+    return references
+
+
+def labelled_references(dialogues: Sequence[Dialogue]) -> References:
+    items = [
+        Item(dialogue.video, turn.index, turn.question, turn.answers, is_last=turn is dialogue.turns[-1])
+        for dialogue in dialogues
+        for turn in dialogue.turns
+        if turn.answers or not dialogue.unanswered  # an undisclosed answer is reported, a blank one left out
+    ]
+    return References(items, official=False)
+
+
+def match(answers: Sequence[Item], references: References, source: object) -> list[tuple[Item, str]]:
+    """Each reference with its answer, by name. Earlier turns count only if the answers go beyond last ones."""
+    last_turns = defaultdict(list)
+    for item in references.items:
+        if item.is_last:
+            last_turns[item.video].append(item.turn)
+    shared = {name for name, count in Counter(item.name for item in references.items).items() if count > 1}
+
+    def key(video: str, turn: int, question: str | None) -> tuple[str, int, str]:
+        # Two dialogues about one video can share a name; their questions tell them apart.
+        return video, turn, (question or "").strip() if f"{video}_{turn}" in shared else ""
+
+    pool = defaultdict(list)
+    for answer in answers:
+        lone = last_turns.get(answer.video, [])
+        turn = answer.turn if answer.turn >= 0 else lone[0] if len(lone) == 1 else 0
+        pool[key(answer.video, turn, answer.question)].append(answer.texts[0])
+
+    keyed = [(item, key(item.video, item.turn, item.question)) for item in references.items]
+    last_keys = {found for item, found in keyed if item.is_last}
+    all_turns = any(found in pool and found not in last_keys for _, found in keyed)
+    pairs, missing = [], []
+    for item, found in keyed:
+        if item.is_last or all_turns:
+            if pool[found]:
+                pairs.append((item, pool[found].pop(0)))
+            else:
+                missing.append(item.name)
+    if missing:
+        raise UserError(
+            f"{source} lacks {len(missing):,} of the {len(missing) + len(pairs):,} answers: {name_some(missing)}.\n"
+            "Generate it from the dialogue file that these references belong to."
+        )
+    if twice := [item.name for item, found in keyed if pool[found]]:
+        raise UserError(f"{source} answers {name_some(twice)} more than once. Keep one answer for each.")
+    return pairs

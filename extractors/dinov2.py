@@ -1,0 +1,28 @@
+"""Appearance for the light set: DINOv2's class token and the mean of its patch tokens."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+from transformers import Dinov2Model
+
+from extractors.networks import read_pretrained
+
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
+
+
+class Appearance(nn.Module):
+    def __init__(self, encoder: Dinov2Model) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        """uint8 [N, H, W, 3] -> [N, 768]"""
+        x = pictures / 255
+        x = (x - x.new_tensor(MEAN)) / x.new_tensor(DEVIATION)
+        tokens = self.encoder(pixel_values=x.permute(0, 3, 1, 2)).last_hidden_state
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+
+
+def load(path: Path) -> Appearance:
+    return Appearance(read_pretrained(Dinov2Model, path)).eval()

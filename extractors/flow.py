@@ -1,0 +1,56 @@
+"""Optical flow between neighbouring frames."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+
+from extractors.clip import Window
+
+GRID = 4  # regions a side
+DIRECTIONS = 8  # clockwise from rightwards, as the picture's y axis points down
+
+
+class PairCache:
+    """Applies `compute` to each pair of grey frames once, however many windows share the pair."""
+
+    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        self._compute = compute
+        self._results: dict[int, np.ndarray] = {}
+
+    def of(self, window: Window) -> list[np.ndarray]:
+        grey = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in window.frames]
+        known, self._results = self._results, {}
+        for offset in range(len(grey) - 1):
+            index = window.first_frame + offset
+            self._results[index] = known[index] if index in known else self._compute(*grey[offset : offset + 2])
+        return list(self._results.values())
+
+
+def tvl1_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """uint8 [H, W] twice -> float32 [H, W, 2], in pixels."""
+    if np.array_equal(first, second):  # a slow video's frames repeat on our clock
+        return np.zeros((*first.shape, 2), np.float32)
+    return cv2.optflow.DualTVL1OpticalFlow_create().calc(first, second, None)
+
+
+def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """uint8 [H, W] twice -> float32 [H / 2, W / 2, 2], in the smaller picture's pixels."""
+    return _dis().calc(cv2.pyrDown(first), cv2.pyrDown(second), None)
+
+
+def direction_histogram(flow: np.ndarray) -> np.ndarray:
+    """[H, W, 2] -> [GRID * GRID * DIRECTIONS]: each region's mean motion each way, in short sides."""
+    cells = cv2.resize(flow, (8 * GRID, 8 * GRID), interpolation=cv2.INTER_AREA) / min(flow.shape[:2])
+    angles = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
+    along = np.maximum(cells @ np.stack([np.cos(angles), np.sin(angles)]).astype(np.float32), 0)
+    return along.reshape(GRID, 8, GRID, 8, DIRECTIONS).mean(axis=(1, 3)).ravel()
+
+
+@cache
+def _dis() -> Any:
+    estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    estimator.setFinestScale(1)
+    return estimator

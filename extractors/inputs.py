@@ -1,0 +1,72 @@
+"""From a window to a network's input. These run in the decoder processes, which never load torch.
+
+Each function here makes the preparer for one video, which may keep state from window to window.
+"""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from extractors.clip import Window
+from extractors.flow import PairCache, direction_histogram, dis_flow, tvl1_flow
+from extractors.windows import patch_starts
+
+Prepare = Callable[[Window], np.ndarray]
+
+CROP = 224
+MAX_FLOW_PIXELS = 20
+THUMBNAIL = 168  # 12 of DINOv2's patches a side
+VGGISH_PATCH_SAMPLES = 15_600  # 96 frames of 400 samples, 160 apart
+WHISPER_PATCH_SAMPLES = 10_240  # one default window
+
+
+def cropped_frames() -> Prepare:
+    """uint8 [frames, 224, 224, 3]"""
+    return lambda window: np.stack([_centre(frame) for frame in window.frames[:-1]])
+
+
+def cropped_flow() -> Prepare:
+    """float32 [frames, 224, 224, 2], in [-1, 1]"""
+    pairs = PairCache(lambda first, second: scaled_crop(tvl1_flow(first, second)))
+    return lambda window: np.stack(pairs.of(window))
+
+
+def scaled_crop(flow: np.ndarray) -> np.ndarray:
+    return _centre(flow).clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS) / MAX_FLOW_PIXELS
+
+
+def middle_frame() -> Prepare:
+    """uint8 [168, 168, 3]: the whole picture, so that what happens at its sides is seen."""
+
+    def prepare(window: Window) -> np.ndarray:
+        frame = window.frames[window.windowing.window // 2]
+        return cv2.resize(frame, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
+
+    return prepare
+
+
+def pooled_flow() -> Prepare:
+    """float32 [128]: the root of the speed, in short sides a second, by region and direction."""
+    pairs = PairCache(lambda first, second: direction_histogram(dis_flow(first, second)))
+    return lambda window: np.sqrt(np.mean(pairs.of(window), axis=0) * window.windowing.fps)
+
+
+def vggish_patches() -> Prepare:
+    """float32 [patches, 15600]"""
+    return lambda window: _patches(window, VGGISH_PATCH_SAMPLES)
+
+
+def whisper_patches() -> Prepare:
+    """float32 [patches, 10240]"""
+    return lambda window: _patches(window, WHISPER_PATCH_SAMPLES)
+
+
+def _patches(window: Window, samples: int) -> np.ndarray:
+    starts = patch_starts(window.start_seconds, window.end_seconds, samples, window.windowing)
+    return np.stack([window.sound.samples(first, samples) for first in starts])
+
+
+def _centre(picture: np.ndarray) -> np.ndarray:
+    top, left = (picture.shape[0] - CROP) // 2, (picture.shape[1] - CROP) // 2
+    return picture[top : top + CROP, left : left + CROP]

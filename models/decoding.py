@@ -1,0 +1,110 @@
+"""Beam search, greedy search and nucleus sampling, batched, over a key-value cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from models.network import DialogueNetwork
+from models.packing import Batch, Tree, collate
+from models.settings import DecodeSettings
+
+
+class _Continuations:
+    """The hypotheses of several prompts, with one cache row a prompt.
+
+    All of a prompt's hypotheses are appended to its row, and a mask lets each see only its own ancestors.
+    So the prompt is encoded once, and the cache is never copied for a beam or reordered.
+    """
+
+    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree]) -> None:
+        self.network, self.cache = network, DynamicCache()
+        batch = collate(prompts).to(network.device)
+        self.alive = torch.arange(len(prompts), device=network.device)  # indices into `prompts`
+        ends = torch.tensor([len(prompt) - 1 for prompt in prompts], device=network.device)
+        self.hidden = network(batch, self.cache)[self.alive, ends][:, None]  # [B, hypotheses, H]
+        self.visible = batch.visible[self.alive, ends][:, None]  # [B, hypotheses, S]
+        self.segments = batch.segments[self.alive, ends][:, None]
+        self.positions = ends[:, None]
+        self.tokens = ends.new_empty(len(prompts), 1, 0)  # [B, hypotheses, written so far]
+
+    def log_probabilities(self) -> torch.Tensor:
+        """[B, hypotheses, vocabulary]"""
+        return self.network.logits(self.hidden).log_softmax(dim=-1)
+
+    def extend(self, keep: torch.Tensor, parents: torch.Tensor, tokens: torch.Tensor) -> None:
+        """Drop the prompts where `keep` is false; in the others, hypothesis `parents` gains `tokens`."""
+        if not keep.all():
+            self.cache.batch_select_indices(keep.nonzero()[:, 0])
+        rows, parents, tokens = keep.nonzero(), parents[keep], tokens[keep]
+        itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand(len(rows), -1, -1)
+        self.visible = torch.cat([self.visible[rows, parents], itself], dim=2)
+        self.tokens = torch.cat([self.tokens[rows, parents], tokens[..., None]], dim=2)
+        self.alive, self.segments, self.positions = (
+            self.alive[keep],
+            self.segments[keep],
+            self.positions[keep] + 1,
+        )
+        segments, positions = self.segments.expand_as(tokens), self.positions.expand_as(tokens)
+        self.hidden = self.network(Batch(tokens, segments, positions, self.visible, torch.empty(0)), self.cache)
+
+
+@torch.inference_mode()
+def decode(network: DialogueNetwork, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:
+    """For each prompt, from 1 to `max_tokens` tokens, without `[eos]`."""
+    search = _beam_search if settings.method == "beam" else _single_path
+    return search(_Continuations(network, prompts), prompts, eos, settings)
+
+
+def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:
+    """The paper's scoring: log-probability plus a bonus for each token. Any hypothesis may end at any step."""
+    answers: list[list[int]] = [[] for _ in prompts]
+    best = torch.full((len(prompts),), -torch.inf, device=state.alive.device)
+    scores = torch.zeros_like(best)[:, None]
+    for length in range(settings.max_tokens + 1):
+        totals = scores[..., None] + state.log_probabilities() + settings.length_bonus
+        if length:
+            ended, which = totals[..., eos].max(dim=1)
+            for row in (ended > best[state.alive]).nonzero()[:, 0].tolist():
+                best[state.alive[row]] = ended[row]
+                answers[int(state.alive[row])] = state.tokens[row, which[row]].tolist()
+        totals[..., eos] = -torch.inf
+        scores, choices = totals.flatten(1).topk(settings.beams)
+        # Even with every remaining token certain, a hypothesis can gain only the bonuses.
+        keep = scores[:, 0] + max(0, settings.length_bonus) * (settings.max_tokens - length) > best[state.alive]
+        if length == settings.max_tokens or not keep.any():
+            break
+        state.extend(keep, choices // totals.shape[-1], choices % totals.shape[-1])
+        scores = scores[keep]
+    return answers
+
+
+def _single_path(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:
+    answers: list[list[int]] = [[] for _ in prompts]
+    # Each prompt has its own draws, so an answer does not depend on what else is in the batch.
+    randoms = [np.random.default_rng([settings.seed, *map(abs, prompt.tokens)]) for prompt in prompts]
+    for length in range(1, settings.max_tokens + 1):
+        scores = state.log_probabilities()[:, 0]
+        if length == 1:
+            scores[:, eos] = -torch.inf
+        if settings.method == "nucleus":
+            draws = scores.new_tensor([randoms[index].random() for index in state.alive.tolist()])
+            tokens = nucleus_sample(scores / settings.temperature, settings.top_p, draws)
+        else:
+            tokens = scores.argmax(dim=1)
+        keep = tokens != eos
+        for index, token in zip(state.alive[keep].tolist(), tokens[keep].tolist(), strict=True):
+            answers[index].append(token)
+        if length == settings.max_tokens or not keep.any():
+            break
+        state.extend(keep, torch.zeros_like(tokens)[:, None], tokens[:, None])
+    return answers
+
+
+def nucleus_sample(logits: torch.Tensor, top_p: float, draws: torch.Tensor) -> torch.Tensor:
+    """[B, V] and uniform `draws` [B] -> a token from the smallest set whose probability reaches `top_p`."""
+    probabilities, order = logits.softmax(dim=1).sort(dim=1, descending=True)
+    before = probabilities.cumsum(dim=1) - probabilities
+    cumulative = (probabilities * (before < top_p)).cumsum(dim=1)
+    return order.gather(1, torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:]))[:, 0]

@@ -1,0 +1,100 @@
+"""The chat stage: a conversation about one clip."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from data.errors import UserError
+from data.features import FeatureSet
+from models.card import CARD_FILE, ModelCard
+from models.settings import DecodeSettings
+from models.text_style import to_reader
+from pipeline import console
+from pipeline.extract import features_of_file
+from pipeline.generate import caption_source
+from pipeline.runs import find_model
+from pipeline.workspace import Workspace
+
+if TYPE_CHECKING:
+    from models.answering import Conversation
+
+
+def start(
+    workspace: Workspace,
+    run: str | None,
+    video: Path | None,
+    caption: str | None,
+    settings: DecodeSettings,
+    weights: Path | None = None,
+    device: str | None = None,
+) -> "Conversation":
+    if video and not video.is_file():
+        raise UserError(f"There is no file {video}. Check the path after --video.")
+    folder = find_model(workspace, run)
+    card = ModelCard.read(folder / CARD_FILE)
+    source = caption_source(card, "given" if caption else None)
+    rows = None
+    if card.feature_set:
+        if video is None:
+            raise UserError("This model answers about a video. Name one with --video FILE.")
+        rows = _rows(workspace, card.feature_set, video, weights, device)
+    else:
+        console.note("This is a text-only model: it knows of the video only what --caption tells it.")
+
+    from models.answering import Conversation, write_captions
+    from models.model import DialogueModel
+    from pipeline.device import choose_device
+
+    model = DialogueModel.load(folder, choose_device(device))
+    if source == "written" and rows is not None:
+        [caption] = write_captions(model, [rows])
+        console.note(f"Caption (machine-written): {to_reader(caption, card.text_style)}")
+    return Conversation(model, rows, caption or "", settings)
+
+
+def ask_all(conversation: "Conversation", questions: Sequence[str]) -> Iterator[dict[str, str]]:
+    for question in questions:
+        yield {"question": question, "answer": conversation.ask(question)}
+
+
+def ask_typed(conversation: "Conversation", prompt: bool) -> Iterator[dict[str, str]]:
+    """Questions from standard input, until it ends."""
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import readline  # noqa: F401  (importing it gives `input` line editing and recall)
+
+        console.note("Ask about the video. /reset forgets the conversation; /quit or Ctrl-D leaves.")
+    while True:
+        try:
+            question = input("> " if prompt and sys.stdin.isatty() else "").strip()
+            if question == "/quit":
+                return
+            if question == "/reset":
+                conversation.history.clear()
+            elif question:
+                yield from ask_all(conversation, [question])
+        except EOFError:
+            return
+        except UserError as error:
+            console.note(str(error))
+        except KeyboardInterrupt:
+            if not sys.stdin.isatty():
+                raise
+            console.note("\n(/quit or Ctrl-D leaves)")
+
+
+def _rows(
+    workspace: Workspace, feature_set: FeatureSet, video: Path, weights: Path | None, device: str | None
+) -> np.ndarray:
+    if not feature_set.imported:
+        return features_of_file(workspace, feature_set, video, weights, device).rows
+    if not workspace.catalogue(feature_set).find(video.stem):
+        raise UserError(
+            f"This model was trained on imported features, and there are none for {video.stem}.\n"
+            "Import them, or train on features from `pipeline extract` to chat about any clip."
+        )
+    return workspace.store(feature_set).read(workspace.contents(feature_set, [video.stem])[video.stem]).rows

@@ -1,0 +1,98 @@
+"""`pipeline run`: train, generate and evaluate, each only as far as it is not done."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from data.answers import References, labelled_references, read_references
+from data.dialogues import Dialogue, every_turn, read_dialogues
+from data.errors import UserError
+from data.files import Document, file_sha256, key_of
+from pipeline import console, evaluate
+from pipeline.config import Recipe
+from pipeline.generate import GenerateOptions, generate
+from pipeline.runs import Run
+from pipeline.train import default_dialogs, gather, train
+from pipeline.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dialogs: Path | None = None
+    valid: Path | None = None
+    test: Path | None = None  # None: every turn of the validation dialogues
+    references: Path | None = None  # None: the answers in the dialogues themselves
+    rules: evaluate.Rules | None = None
+    features: str | None = None
+    device: str | None = None
+
+
+class _Scores(Document):
+    scores: dict[str, Any]
+
+
+def run_experiment(
+    workspace: Workspace, name: str, recipe: Recipe, inputs: Inputs, overwrite: bool = False
+) -> dict[str, Any]:
+    settings, options = recipe.train_settings(), GenerateOptions(recipe.decode_settings())
+    feature_set = workspace.feature_set(inputs.features) if settings.uses_video else None
+    dialogs = inputs.dialogs or default_dialogs(workspace)
+    # What would stop the scoring is found now, not after hours of training.
+    if inputs.references and not inputs.test:
+        raise UserError("--references goes with --test FILE, the questions that they answer.")
+    held_out = [] if inputs.test else gather(workspace, feature_set, dialogs, inputs.valid).valid
+    questions, references = _questions(inputs, [replace(d, turns=d.answered) for d in held_out])
+    contents = workspace.contents(feature_set, [q.video for q in questions]) if feature_set else {}
+
+    train(
+        workspace,
+        name,
+        settings,
+        dialogs=dialogs,
+        valid=inputs.valid,
+        features=inputs.features,
+        device=inputs.device,
+        overwrite=overwrite,
+    )
+    run = Run(workspace.run_folder(name))
+    stem = f"{inputs.test.stem if inputs.test else 'validation'}-{options.decode.method}"
+    answers, control = run.folder / "answers" / f"{stem}.json", None
+    generate(workspace, run.model, questions, answers, options, device=inputs.device)
+    if len(set(contents.values())) > 1:
+        control = answers.with_name(f"{stem}-shuffled.json")
+        generate(
+            workspace,
+            run.model,
+            questions,
+            control,
+            replace(options, shuffle_videos=True),
+            device=inputs.device,
+        )
+
+    rules = inputs.rules or evaluate.default_rules(references, inputs.references)
+    key = key_of([[file_sha256(path) for path in (answers, control) if path], asdict(references), rules])
+    saved = workspace.root / "answers" / f"{key}-scores.json"
+    if not saved.exists():
+        console.note("Scoring.")
+        _Scores(scores=evaluate.evaluate(answers, references, rules, control)).write(saved)
+    return {
+        "run": name,
+        "scored_on": str(inputs.test or "the validation dialogues, which also chose the checkpoint"),
+        "answers_file": str(answers),
+        "shuffled_answers_file": control and str(control),
+        **_Scores.read(saved).scores,
+    }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    scores = evaluate.as_text(report, ("real videos" if "other" in report else "score", "shuffled videos"))
+    return f"Run {report['run']}, scored on {report['scored_on']}.\n{scores}\nAnswers: {report['answers_file']}"
+
+
+def _questions(inputs: Inputs, held_out: list[Dialogue]) -> tuple[list[Dialogue], References]:
+    if inputs.test is None:
+        return every_turn(held_out), labelled_references(held_out)
+    questions = read_dialogues(inputs.test)
+    if not inputs.references and not all(question.turns[-1].answers for question in questions):
+        raise UserError(f"The last answers in {inputs.test} are not disclosed. Pass --references FILE.")
+    return questions, read_references(inputs.references or inputs.test)

@@ -1,0 +1,104 @@
+"""From `extract`'s options, and what the workspace remembers, to a feature set and its weight files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from data.errors import UserError, name_some
+from data.features import STREAMS, FeatureSet, Stream, StreamSpec, Windowing
+from extractors.table import EXTRACTORS, FEATURE_SETS
+from extractors.weights import WeightFinder
+from pipeline import console
+from pipeline.config import validated
+from pipeline.workspace import Workspace
+
+DEFAULT_SET = "paper"
+PUBLISHED = "published"  # as `--weights`, goes back from a remembered folder
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    features: str | None = None
+    streams: str | None = None
+    weights: Path | None = None
+    window: int | None = None
+    stride: int | None = None
+    fps: float | None = None
+
+
+def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet:
+    """`--features NAME` starts from that set's defaults; a key, or no `--features`, from a stored set."""
+    stored = {key: known for key, known in workspace.feature_sets().items() if not known.imported}
+    base = stored.get(options.features or workspace.memory.feature_set or "")
+    name = base.name if base else options.features or DEFAULT_SET
+    if name not in FEATURE_SETS:
+        raise UserError(f"There is no feature set {name}. Choose from {name_some([*FEATURE_SETS, *stored], 10)}.")
+    changes = {key: value for key in Windowing.model_fields if (value := getattr(options, key)) is not None}
+    if options.window is not None:
+        changes.setdefault("stride", options.window)
+    windowing = validated(Windowing, (dict(base.windowing) if base and base.windowing else {}) | changes)
+    streams = _streams(options.streams) if options.streams is not None else list(base.streams if base else STREAMS)
+
+    specs = {}
+    for stream in streams:
+        if base and stream in base.streams and not options.weights:
+            specs[stream] = base.streams[stream]
+            continue
+        extractor = EXTRACTORS[FEATURE_SETS[name][stream]]
+        sha256 = ""
+        if extractor.weights:
+            with _finder(workspace) as finder:
+                sha256 = finder.find(extractor.weights, _folder(workspace, name, options.weights)).sha256
+        specs[stream] = StreamSpec(extractor=FEATURE_SETS[name][stream], weights=sha256, width=extractor.width)
+    return FeatureSet(name=name, windowing=windowing, streams=specs)
+
+
+def weight_file(workspace: Workspace, spec: StreamSpec, folder: Path | None) -> Path | None:
+    """The very file with which a stream's other rows were made."""
+    if spec.extractor not in EXTRACTORS:
+        raise UserError(f"This release has no extractor named {spec.extractor}. Upgrade the package.")
+    if (source := EXTRACTORS[spec.extractor].weights) is None:
+        return None
+    with _finder(workspace) as finder:
+        return Path(finder.find(source, folder, spec.weights).path)
+
+
+def remember_choice(workspace: Workspace, feature_set: FeatureSet, weights: Path | None) -> None:
+    workspace.store(feature_set).register()
+    folders = workspace.memory.weights_folders
+    if weights and str(weights) == PUBLISHED:
+        folders.pop(feature_set.name, None)
+    elif weights:
+        folders[feature_set.name] = str(weights.absolute())
+    workspace.remember(feature_set=feature_set.key, weights_folders=folders)
+
+
+def _streams(text: str) -> list[Stream]:
+    names = {name.strip() for name in text.split(",")}
+    if not names <= set(STREAMS):
+        raise UserError(f"--streams {text} is not understood. List some of {','.join(STREAMS)}.")
+    return [stream for stream in STREAMS if stream in names]
+
+
+def _folder(workspace: Workspace, set_name: str, given: Path | None) -> Path | None:
+    folder = given or workspace.memory.weights_folders.get(set_name)
+    if folder is None or str(folder) == PUBLISHED:
+        return None
+    if not Path(folder).is_dir():
+        raise UserError(f"There is no weights folder {folder}. Pass --weights DIR, or --weights {PUBLISHED}.")
+    return Path(folder)
+
+
+@contextmanager
+def _finder(workspace: Workspace) -> Iterator[WeightFinder]:
+    finder = WeightFinder(workspace.memory.weight_files, _show_download)
+    yield finder
+    workspace.remember(weight_files=finder.known)
+
+
+@contextmanager
+def _show_download(name: str, size_bytes: int) -> Iterator[Callable[[int], None]]:
+    console.note(f"Downloading {name} ({size_bytes / 1e6:.0f} MB).")
+    with console.Meter(name, size_bytes) as meter:
+        yield lambda done: meter.update(done, f"{done / 1e6:.0f} MB")

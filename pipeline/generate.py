@@ -1,0 +1,144 @@
+"""The generate stage: an answer to each dialogue's last question."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from data.answers import result_entry
+from data.catalogue import HashedFile
+from data.dialogues import Dialogue, read_json
+from data.errors import UserError
+from data.files import FORMAT_VERSION, Document, key_of, write_json
+from data.store import FeatureStore
+from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
+from models.settings import DecodeSettings
+from pipeline import console
+from pipeline.workspace import Workspace
+
+if TYPE_CHECKING:
+    from models.model import DialogueModel
+
+Captions = Literal["given", "none", "written"]
+_CHUNK = 128  # questions between saves
+
+
+@dataclass(frozen=True)
+class GenerateOptions:
+    decode: DecodeSettings = field(default_factory=DecodeSettings)
+    captions: Captions | None = None  # None: as the model was trained
+    shuffle_videos: bool = False
+
+
+class Answers(Document):
+    """The answers so far, in the dialogues' order, and the captions that the model wrote for them."""
+
+    answers: list[str] = []
+    captions: dict[str, str] = {}  # by the video's content
+
+
+def caption_source(card: ModelCard, wanted: Captions | None) -> Captions:
+    settings = card.settings
+    if wanted in ("given", "written") and not settings.caption_share:
+        raise UserError("This model was trained to answer without a caption. Train one with --setting text+video.")
+    return wanted or ("written" if settings.recaption else "given" if settings.caption_share else "none")
+
+
+def generate(
+    workspace: Workspace,
+    model_folder: Path,
+    dialogues: Sequence[Dialogue],
+    output: Path,
+    options: GenerateOptions,
+    *,
+    device: str | None = None,
+    answers_only: bool = False,
+    overwrite: bool = False,
+) -> list[str]:
+    if output.exists() and not overwrite and not _is_generated(output):
+        raise UserError(f"{output} exists and was not written by generate. Pass --overwrite, or another --output.")
+    card = ModelCard.read(model_folder / CARD_FILE)
+    source = caption_source(card, options.captions)
+    if not card.feature_set and (options.shuffle_videos or source == "written"):
+        raise UserError("This is a text-only model, so there is no video to shuffle or to write a caption from.")
+    store, contents = None, {}
+    if card.feature_set:
+        store = workspace.store(card.feature_set)
+        store.register()  # so that `extract --features KEY` knows the set of a model from elsewhere
+        contents = workspace.contents(card.feature_set, [dialogue.video for dialogue in dialogues])
+    if options.shuffle_videos:
+        contents = shuffled(contents, options.decode.seed)
+
+    # Keyed by all that decides the answers, so that the same command resumes and no other does.
+    known = workspace.memory.weight_files
+    weights = (model_folder / WEIGHTS_FILE).absolute()
+    known[str(weights)] = HashedFile.of(weights, known.get(str(weights)))
+    workspace.remember(weight_files=known)
+    recipe = {
+        "decode": options.decode.model_dump(),
+        "captions": source,
+        "shuffled_videos": options.shuffle_videos,
+    }
+    key = key_of([known[str(weights)].sha256, recipe, contents, [asdict(dialogue) for dialogue in dialogues]])
+    saved = workspace.root / "answers" / f"{key}.json"
+    done = Answers.read_or_new(saved)
+
+    if len(done.answers) < len(dialogues):
+        from models.model import DialogueModel
+        from pipeline.device import choose_device
+
+        model = DialogueModel.load(model_folder, choose_device(device))
+        with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
+            while chunk := dialogues[len(done.answers) : len(done.answers) + _CHUNK]:
+                _answer_chunk(model, chunk, store, contents, source, options.decode, done)
+                done.write(saved)
+                meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")
+
+    entries = [result_entry(d, text, answers_only) for d, text in zip(dialogues, done.answers, strict=True)]
+    if source == "written":
+        for entry in entries:
+            entry["written_caption"] = done.captions[contents[entry["image_id"]]]
+    write_json(output, {"format_version": FORMAT_VERSION, "generated_with": recipe, "dialogs": entries})
+    return done.answers
+
+
+def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
+    """The grounding control: each video is replaced by another one, never by itself."""
+    order = np.random.default_rng(seed).permutation(sorted(set(contents.values()))).tolist()
+    if len(order) < 2:
+        raise UserError("Shuffling needs dialogues about at least two different videos.")
+    other = dict(zip(order, order[1:] + order[:1], strict=True))
+    return {name: other[content] for name, content in contents.items()}
+
+
+def _answer_chunk(
+    model: "DialogueModel",
+    dialogues: Sequence[Dialogue],
+    store: FeatureStore | None,
+    contents: dict[str, str],
+    source: Captions,
+    settings: DecodeSettings,
+    done: Answers,
+) -> None:
+    from models.answering import Question, answer, write_captions
+
+    keys = [contents.get(dialogue.video, "") for dialogue in dialogues]
+    rows = {key: model.fitted_rows(store.read(key).rows) for key in dict.fromkeys(keys)} if store else {}
+    if source == "written":
+        new = [key for key in rows if key not in done.captions]
+        done.captions.update(zip(new, write_captions(model, [rows[key] for key in new]), strict=True))
+    questions = []
+    for key, dialogue in zip(keys, dialogues, strict=True):
+        caption = dialogue.caption if source == "given" else done.captions.get(key, "")
+        questions.append(Question(rows.get(key), caption, dialogue.turns[:-1], dialogue.turns[-1].question))
+    done.answers += answer(model, questions, settings)
+
+
+def _is_generated(path: Path) -> bool:
+    try:
+        value = read_json(path)
+    except UserError:
+        return False
+    return isinstance(value, dict) and "generated_with" in value

@@ -1,0 +1,98 @@
+"""The import stage: ready features, such as the challenge's, aligned in time and stored."""
+
+from pathlib import Path
+
+import numpy as np
+
+from data.catalogue import Entry, HashedFile
+from data.errors import UserError
+from data.features import Features, FeatureSet, Stream, StreamSpec, resample_rows
+from data.files import key_of
+from data.scan import files_under, video_id
+from data.store import FeatureStore, StreamNotes
+from pipeline import console
+from pipeline.cataloguing import Cataloguer
+from pipeline.extract import Outcome
+from pipeline.feature_choice import remember_choice
+from pipeline.workspace import Workspace, exclusive, folder_name
+
+# The organisers' rows a second: I3D every 4 frames at 24 a second, VGGish about every 0.48 s.
+CHALLENGE_RATES: dict[Stream, float] = {"rgb": 6.0, "flow": 6.0, "audio": 1 / 0.48}
+
+
+def import_features(workspace: Workspace, folders: dict[Stream, Path], name: str, rate: float | None) -> Outcome:
+    if not folders:
+        raise UserError("Name at least one folder of .npy files with --rgb, --flow or --audio.")
+    files = {stream: _arrays_under(folder) for stream, folder in folders.items()}
+    specs = {s: StreamSpec(extractor=folder_name(name), width=_width(paths)) for s, paths in files.items()}
+    feature_set = FeatureSet(name=name, windowing=None, streams=specs)
+    store = workspace.store(feature_set)
+    names = sorted({video for paths in files.values() for video in paths})
+    ready, computed = {}, 0
+    with exclusive(workspace.features, "storing features"), console.Meter("Importing", len(names)) as meter:
+        cataloguer = Cataloguer(workspace.catalogue_path(feature_set))
+        for done, video in enumerate(names, start=1):
+            paths = {stream: found[video] for stream, found in files.items() if video in found}
+            first = str(next(iter(paths.values())))
+            cataloguer.catalogue.failures.pop(first, None)
+            try:
+                if absent := [str(folders[stream]) for stream in folders if stream not in paths]:
+                    raise UserError(f"there is no {video}.npy in {' or '.join(absent)}")
+                earlier = cataloguer.catalogue.videos.get(video)
+                known = {source.path: source for source in earlier.sources} if earlier else {}
+                sources = [HashedFile.of(path, known.get(str(path))) for path in paths.values()]
+                entry = Entry(content=key_of([[source.sha256 for source in sources], rate]), sources=sources)
+                if store.missing_streams(entry.content):
+                    _store_aligned(store, entry.content, paths, rate)
+                    computed += 1
+                ready[video] = cataloguer.catalogue.videos[video] = entry
+            except UserError as error:
+                cataloguer.fail(first, str(error))
+            cataloguer.save_if_due()
+            meter.update(done, f"{done:,}/{len(names):,} videos")
+        cataloguer.save()
+        if ready:
+            remember_choice(workspace, feature_set, None)
+    return Outcome(feature_set, ready, computed, cataloguer.failures)
+
+
+def _store_aligned(store: FeatureStore, content: str, paths: dict[Stream, Path], rate: float | None) -> None:
+    """Every stream spans the whole video, so the faster ones are averaged down to the slowest one's rows."""
+    arrays = {stream: _read_rows(path) for stream, path in paths.items()}
+    for stream, rows in arrays.items():
+        if rows.shape[1] != (width := store.feature_set.streams[stream].width):
+            raise UserError(f"{paths[stream]} has rows of {rows.shape[1]} values, and the others have {width}")
+    count = min(map(len, arrays.values()))
+    first = next(iter(arrays))
+    edges = np.linspace(0, len(arrays[first]) / (rate or CHALLENGE_RATES[first]), count + 1)
+    for stream, rows in arrays.items():
+        features = Features(resample_rows(rows, count), np.stack([edges[:-1], edges[1:]], axis=1))
+        store.write(content, stream, features, StreamNotes())
+
+
+def _arrays_under(folder: Path) -> dict[str, Path]:
+    paths = list(files_under(folder.resolve(), {".npy"})) if folder.is_dir() else []
+    if not paths:
+        raise UserError(f"There are no .npy files under {folder}. Name a folder with one file for each video.")
+    return {video_id(path, folder.resolve()): path for path in paths}
+
+
+def _width(paths: dict[str, Path]) -> int:
+    for path in paths.values():
+        try:
+            return int(_read_rows(path).shape[1])
+        except UserError as error:
+            problem = error
+    raise UserError(f"{problem}.")
+
+
+def _read_rows(path: Path) -> np.ndarray:
+    try:
+        rows = np.array(np.lib.format.open_memmap(path, mode="r"), np.float32)  # refuses pickled objects
+    except (ValueError, TypeError, EOFError) as error:
+        raise UserError(f"{path} is not an array of numbers in NumPy's format") from error
+    if rows.ndim != 2 or not rows.size:
+        raise UserError(f"{path} has the shape {rows.shape}, where [rows, values] is expected")
+    if not np.isfinite(rows).all():
+        raise UserError(f"{path} has values that are not finite")
+    return rows

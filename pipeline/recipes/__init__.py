@@ -1,0 +1,1 @@
+"""Named recipes and tables, as TOML files."""
