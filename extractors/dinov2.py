@@ -1,4 +1,4 @@
-"""Appearance for the light set: DINOv2's class token and the mean of its patch tokens."""
+"""Appearance for the light set: DINOv2's class token after its last layer, and after an early one."""
 
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from transformers import Dinov2Model
 from extractors.networks import read_pretrained
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
+# DINOv2 is trained to disregard colour, which people ask about. Its early layers still hold it.
+EARLY_LAYER = 3
 
 
 class Appearance(nn.Module):
@@ -20,8 +22,9 @@ class Appearance(nn.Module):
         """uint8 [N, H, W, 3] -> [N, 768]"""
         x = pictures / 255
         x = (x - x.new_tensor(MEAN)) / x.new_tensor(DEVIATION)
-        tokens = self.encoder(pixel_values=x.permute(0, 3, 1, 2)).last_hidden_state
-        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+        output = self.encoder(pixel_values=x.permute(0, 3, 1, 2), output_hidden_states=True)
+        early = nn.functional.layer_norm(output.hidden_states[EARLY_LAYER][:, 0], [self.encoder.config.hidden_size])
+        return torch.cat([output.last_hidden_state[:, 0], early], dim=1)
 
 
 def load(path: Path) -> Appearance:

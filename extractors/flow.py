@@ -33,7 +33,7 @@ def tvl1_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """uint8 [H, W] twice -> float32 [H, W, 2], in pixels."""
     if np.array_equal(first, second):  # a slow video's frames repeat on our clock
         return np.zeros((*first.shape, 2), np.float32)
-    return cv2.optflow.DualTVL1OpticalFlow_create().calc(first, second, None)
+    return cv2.optflow.DualTVL1OpticalFlow.create().calc(first, second, None)
 
 
 def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -51,6 +51,6 @@ def direction_histogram(flow: np.ndarray) -> np.ndarray:
 
 @cache
 def _dis() -> Any:
-    estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(1)
     return estimator

@@ -105,4 +105,4 @@ def load_flow(path: Path) -> I3D:
 def _load(path: Path, channels: int) -> I3D:
     network = I3D(channels)
     network.load_state_dict(read_state(path))
-    return network.eval().to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    return network.eval().to(memory_format=torch.channels_last_3d)

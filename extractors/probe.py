@@ -69,7 +69,7 @@ def probe(path: Path) -> Probe:
         raise VideoError("it has no picture, only sound" if audio else "it is not a video: it has no picture")
     width, height = _display_size(video)
     container = header["format"]["format_name"].split(",")[0]
-    packets = _read_packets(path, video["index"], audio and audio["index"])
+    packets = _read_packets(path, video["index"], audio["index"] if audio else None)
     _check_timeline(packets, container, video)
 
     frame_seconds = np.sort(packets.seconds)

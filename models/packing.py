@@ -97,7 +97,7 @@ def collate(trees: Sequence[Tree]) -> Batch:
                 visible[index, node] |= visible[index, parent]
     videos = [torch.from_numpy(tree.rows) for tree in trees if tree.rows is not None]
     rows = torch.nn.utils.rnn.pad_sequence(videos, batch_first=True) if videos else torch.empty(0)
-    return Batch(*map(torch.from_numpy, (tokens, segments, positions, visible)), rows)
+    return Batch(*map(torch.as_tensor, (tokens, segments, positions, visible, rows)))
 
 
 def row_index(tokens: torch.Tensor) -> torch.Tensor:

@@ -50,7 +50,7 @@ def clock(seconds: float) -> str:
 class Meter:
     """A progress bar with the time left. In a log file it is a line every so often."""
 
-    def __init__(self, title: str, total: float, done: float = 0) -> None:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
         self.title, self.total, self.first = title, total, done
         self.started = self.logged = time.monotonic()
         columns = (

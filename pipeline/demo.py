@@ -22,8 +22,8 @@ from pipeline.train import train
 from pipeline.workspace import Workspace
 
 RUN = "demo"
-TRAINING_CLIPS = plan_clips("train", 128, seed=1)
-UNSEEN_CLIPS = plan_clips("unseen", 40, seed=2)
+TRAINING_CLIPS = plan_clips("train", 100, seed=1)
+UNSEEN_CLIPS = plan_clips("unseen", 32, seed=2)
 [NEW_CLIP] = plan_clips("new", 1, seed=3)  # not even extracted until the chat
 
 

@@ -1,0 +1,103 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from pipeline.cli import app
+from tests.media import write_clock_clip
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "golden").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the reference data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def paper_weights(shared, pytestconfig):
+    """Trained I3D-rgb, and untrained I3D-flow and VGGish, in the published files' layout."""
+    folder = pytestconfig.cache.mkdir("weights")
+    for script in ("i3d_test_weights.py", "seeded_weights.py"):
+        subprocess.run([sys.executable, shared / "tools" / script, folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clock_clip(tmp_path_factory):
+    return write_clock_clip(tmp_path_factory.mktemp("clock") / "base.mp4")
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """GPT-2's architecture at a size that trains in seconds, with a tokeniser of bytes and a few words."""
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
+
+    from data.demo_clips import plan_clips
+
+    folder = tmp_path_factory.mktemp("backbone")
+    dialogues = [clip.dialogue() for clip in plan_clips("", 64, seed=0)]
+    texts = [f" {d['caption']} {turn['question']} {turn['answer']}" for d in dialogues for turn in d["dialog"]]
+    tokenizer = GPT2Tokenizer().train_new_from_iterator(texts, vocab_size=420, show_progress=False)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    ends = {"bos_token_id": tokenizer.eos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    config = GPT2Config(vocab_size=len(tokenizer), n_embd=64, n_layer=2, n_head=4, initializer_range=0.1, **ends)
+    GPT2LMHeadModel(config).save_pretrained(folder)
+    return folder
+
+
+class CommandLine:
+    """Runs `pipeline` commands on one workspace, in this process."""
+
+    def __init__(self, work):
+        self.work = work
+
+    def __call__(self, *words, code=0, stdin=None):
+        result = CliRunner().invoke(app, self.arguments(*words), input=stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def error(self, *words):
+        """The message of a command that must be refused, which is at most two lines long."""
+        message = self(*words, code=1).stderr.partition("Error: ")[2]
+        assert 1 <= len(message.splitlines()) <= 2, message
+        return message
+
+    def arguments(self, *words):
+        return [*map(str, words), "--work", str(self.work)]
+
+    def process_arguments(self, *words):
+        return [sys.executable, "-m", "pipeline", *self.arguments(*words)]
+
+
+@pytest.fixture(scope="session")
+def command_line():
+    return CommandLine
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return CommandLine(tmp_path / "work")
+
+
+@pytest.fixture
+def closed_port():
+    """A port on loopback that is ours, and refuses connections."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]

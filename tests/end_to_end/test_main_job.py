@@ -1,0 +1,88 @@
+"""Real MP4s, the light set's pretrained networks, training and chat, as a user runs them."""
+
+import json
+import shutil
+import subprocess
+from contextlib import suppress
+
+import pexpect
+import pytest
+
+from data.demo_clips import CHOICES, QUESTIONS, plan_clips
+from models import answering
+from pipeline.demo import write_clips
+
+CLIPS = plan_clips("seen", 48, seed=1)
+[NEW_CLIP] = plan_clips("new", 1, seed=3)
+
+
+@pytest.fixture(scope="module")
+def trained(command_line, tiny_backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("main job")
+    write_clips(folder / "videos", CLIPS)
+    write_clips(folder, [NEW_CLIP])
+    (folder / "videos/dialogs.json").write_text(json.dumps({"dialogs": [clip.dialogue() for clip in CLIPS]}))
+    recipe = f'[train]\nbackbone = "{tiny_backbone}"\nlearning_rate = 3e-3\ntrain_word_embeddings = true\n'
+    (folder / "tiny.toml").write_text(recipe + 'setting = "video"\nepochs = 30\npatience = 30')
+    cli = command_line(folder / "work")
+
+    extract = ["extract", "--videos", folder / "videos", "--features", "light"]
+    with subprocess.Popen(cli.process_arguments(*extract), stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and len(list(cli.work.glob("features/audio*/*.safetensors"))) < 3:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.2)
+        process.kill()
+    cli.resumed = cli.json(*extract)
+    cli("train", "--config", folder / "tiny.toml")
+    cli.video = folder / f"{NEW_CLIP.name}.mp4"
+    return cli
+
+
+def test_a_killed_extraction_goes_on_where_it_was(trained):
+    assert 3 <= trained.resumed["reused"] < len(CLIPS)
+    assert [video["rows"] for video in trained.resumed["videos"]] == [3] * len(CLIPS)
+    assert not list(trained.work.rglob(".partial*"))
+
+
+def test_a_model_folder_alone_answers_about_a_new_clips_picture_motion_and_sound(trained, cli, tmp_path):
+    model = shutil.copytree(trained.work / "runs/default/model", tmp_path / "model")
+    questions = [word for kind in CHOICES for word in ("--question", QUESTIONS[kind][0].capitalize())]
+    turns = cli.json("chat", "--video", trained.video, "--run", model, *questions)
+    wanted = "It is {picture}.|It moves {motion}.|I hear a {sound}.".format(**NEW_CLIP.facts)
+    assert [turn["answer"] for turn in turns] == wanted.split("|")
+
+
+def test_the_terminal_chat_has_line_editing_and_survives_an_empty_line_and_ctrl_c(trained):
+    program, *arguments = trained.process_arguments("chat", "--video", trained.video)
+    chat = pexpect.spawn(program, arguments, encoding="utf-8", timeout=120)
+    colour = f"It is {NEW_CLIP.facts['picture']}."
+    for keys, reply in [
+        ("\r", "\n"),
+        ("half a quest\x03", "/quit or Ctrl-D leaves"),
+        ("colour is the shape?\x01What \r", colour),  # Ctrl-A goes to the line's start
+        ("\x1b[A\r", "What colour is the shape?"),  # the up arrow recalls it
+    ]:
+        chat.expect_exact("> ")
+        chat.send(keys)
+        chat.expect_exact(reply)
+    chat.expect_exact("> ")
+    chat.sendeof()
+    chat.expect(pexpect.EOF)
+    assert chat.wait() == 0
+
+
+def test_the_conversation_keeps_its_history_until_it_is_reset(trained, monkeypatch):
+    real, histories = answering.answer, []
+
+    def answer(model, questions, settings):
+        histories.append([turn.question for turn in questions[0].history])
+        return real(model, questions, settings)
+
+    monkeypatch.setattr(answering, "answer", answer)
+    trained("chat", "--video", trained.video, stdin="one\n\ntwo\nthree\n/reset\nfour\n")
+    assert histories == [[], ["one"], ["one", "two"], []]
+
+
+def test_chat_refuses_a_file_that_is_no_video(trained, tmp_path):
+    (tmp_path / "notes.mp4").write_text("not a video")
+    assert "not a video" in trained.error("chat", "--video", tmp_path / "notes.mp4", "--question", "What?")

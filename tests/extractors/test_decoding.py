@@ -1,0 +1,185 @@
+"""Frames and sound are what a player shows and plays at that time."""
+
+import subprocess
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from data.features import Windowing
+from extractors.clip import sliding_windows
+from extractors.decoding import Sound, decord_frames, read_frames
+from extractors.probe import VideoError, probe
+from extractors.windows import SAMPLE_RATE
+from tests.media import BEEP_AMPLITUDE, ffmpeg, is_upright, time_shown, write_clock_clip
+
+TICKS = np.arange(100) / 25
+
+
+def times_shown(path):
+    return np.array([time_shown(frame) for frame in read_frames(probe(path), 25)])
+
+
+def sound_of(path):
+    clip = probe(path)
+    with closing(Sound(clip)) as sound:
+        return sound.samples(0, round(clip.duration_seconds * SAMPLE_RATE))
+
+
+def beep_seconds(path):
+    return np.argmax(np.abs(sound_of(path)) > 0.2) / SAMPLE_RATE
+
+
+SAME_AS_THE_CLEAN_CLIP = {
+    "copy.mp4": "-c copy",
+    "av1.mp4": "-c:v libsvtav1 -preset 12 -c:a copy",
+    "hevc-10-bit.mp4": "-c:v libx265 -x265-params log-level=none -pix_fmt yuv420p10le -c:a copy",
+    "open-gop.mp4": "-c:v libx264 -x264-params open-gop=1:keyint=20:scenecut=0 -c:a copy",
+    "vp9.webm": "-c:v libvpx-vp9 -deadline realtime",
+    "pcm.mov": "-c:v copy -c:a pcm_s16le",
+    "copy.mkv": "-c copy",
+    "mp3.avi": "-c:v mpeg4 -q:v 2 -c:a libmp3lame",
+    "h264.avi": "-c:v libx264 -c:a pcm_s16le",
+    "fragmented.mp4": "-c copy -movflags frag_keyframe+empty_moov",
+    "copy.ts": "-c copy",
+    "interlaced.mts": "-c:v libx264 -flags +ildct+ilme -top 1 -c:a ac3 -f mpegts",
+    "mpeg2.mpg": "-c:v mpeg2video -q:v 2",
+    "copy.flv": "-c copy",
+    "stereo-48k.mp4": "-c:v copy -af pan=stereo|c0=c0|c1=c0 -ar 48000",
+    "8k.mp4": "-c:v copy -ar 8000",
+    "non-square-pixels.mp4": "-vf scale=iw/2:ih,setsar=2 -c:a copy",
+    "odd-size.mp4": "-vf scale=161:121,setsar=1 -pix_fmt yuv444p -c:a copy",
+    "-a b:é.v1.MP4": "-c copy -f mp4",
+}
+
+
+@pytest.mark.parametrize("name", SAME_AS_THE_CLEAN_CLIP)
+def test_other_codecs_containers_and_names_give_the_same_frames_and_sound(name, clock_clip, tmp_path):
+    path = ffmpeg("-i {base} " + SAME_AS_THE_CLEAN_CLIP[name], tmp_path / name, base=clock_clip)
+    frames = list(read_frames(probe(path), 25))
+    # AVI has no timestamps, and ffmpeg writes an encoder's delay into it as extra time on the first frame.
+    slack = 2 if name.endswith(".avi") else 0
+    assert abs(len(frames) - 100) <= slack
+    assert np.allclose([time_shown(frame) for frame in frames[:100]], TICKS, atol=slack / 25 + 1e-6)
+    assert frames[0].shape == (256, 341, 3)
+    assert is_upright(frames[0])
+    assert beep_seconds(path) == pytest.approx(2.0, abs=0.085)
+    assert sound_of(path).std() == pytest.approx(BEEP_AMPLITUDE * np.sqrt(0.5 * 0.2 / 4), rel=0.1)
+
+
+def test_an_ordinary_file_is_read_by_decord_and_ffmpeg_agrees(tmp_path):
+    clip = probe(write_clock_clip(tmp_path / "long.mp4", seconds=10, fps=30))
+    by_decord = np.stack(list(decord_frames(clip, clip.decord_keyframes, 250, 25))).astype(int)
+    by_ffmpeg = np.stack(list(read_frames(replace(clip, decord_keyframes=None), 25)))
+    assert np.abs(by_decord - by_ffmpeg).mean(axis=(1, 2, 3)).max() < 1
+
+
+def test_trimmed_mp4_skips_hidden_lead_in_frames(clock_clip, tmp_path):
+    path = ffmpeg("-ss 1.32 -i {base} -c copy", tmp_path / "trimmed.mp4", base=clock_clip)
+    assert np.allclose(times_shown(path), TICKS[33:])
+    assert beep_seconds(path) == pytest.approx(2.0 - 1.32, abs=0.01)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_variable_frame_rate_is_sampled_by_timestamp(suffix, clock_clip, tmp_path):
+    thinned = "-i {base} -vf \"select='lt(t,2)+not(mod(n,5))'\" -vsync vfr -c:v libx264"
+    shown = times_shown(ffmpeg(thinned, tmp_path / f"vfr.{suffix}", base=clock_clip))
+    expected = np.where(TICKS < 2, TICKS, np.arange(100) // 5 / 5)
+    assert len(shown) >= 96
+    assert np.allclose(shown, expected[: len(shown)])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "ts"])
+@pytest.mark.parametrize("fps", [6, 29.97, 60])
+def test_any_frame_rate_gives_the_same_seconds(fps, suffix, tmp_path):
+    shown = times_shown(write_clock_clip(tmp_path / f"clip.{suffix}", fps=fps))[:100]
+    assert (shown <= TICKS + 0.01).all()
+    assert (shown > TICKS - 1 / fps - 0.01).all()
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_late_sound_is_heard_late(suffix, clock_clip, tmp_path):
+    late = "-i {base} -itsoffset 1 -i {base} -map 0:v -map 1:a -c copy"
+    path = ffmpeg(late, tmp_path / f"late.{suffix}", base=clock_clip)
+    assert beep_seconds(path) == pytest.approx(3.0, abs=0.03)
+    assert np.allclose(times_shown(path)[:100], TICKS)
+
+
+def test_missing_sound_is_silence(clock_clip, tmp_path):
+    mute = ffmpeg("-i {base} -an -c copy", tmp_path / "mute.mp4", base=clock_clip)
+    assert (probe(mute).sound_seconds, np.abs(sound_of(mute)).max()) == (0, 0)
+    short = ffmpeg("-i {base} -f lavfi -i sine=d=1 -map 0:v -map 1:a -c:v copy", tmp_path / "a.mp4", base=clock_clip)
+    assert probe(short).sound_seconds == pytest.approx(1, abs=0.05)
+    assert sound_of(short)[:SAMPLE_RATE].any()
+    assert not sound_of(short)[int(1.1 * SAMPLE_RATE) :].any()
+
+
+@pytest.mark.parametrize(("stored", "degrees"), [("transpose=clock", 90), ("hflip,vflip", 180), ("transpose=2", 270)])
+def test_a_phones_rotation_is_applied(stored, degrees, clock_clip, tmp_path):
+    turned = ffmpeg(f"-i {{base}} -vf {stored}", tmp_path / "turned.mp4", base=clock_clip)
+    try:
+        path = ffmpeg(f"-display_rotation {degrees} -i {{base}} -c copy", tmp_path / "phone.mp4", base=turned)
+    except subprocess.CalledProcessError:  # before ffmpeg 6
+        path = ffmpeg(f"-i {{base}} -c copy -metadata:s:v rotate={degrees}", tmp_path / "phone.mp4", base=turned)
+    frames = list(read_frames(probe(path), 25))
+    assert frames[0].shape == (256, 341, 3)
+    assert is_upright(frames[0])
+    assert np.allclose([time_shown(frame) for frame in frames], TICKS)
+
+
+@pytest.mark.parametrize(("size", "shape"), [("3840:2160", (256, 455)), ("120:160", (341, 256)), ("40:30", (256, 341))])
+def test_any_size_comes_out_with_a_short_side_of_256(size, shape, clock_clip, tmp_path):
+    resize = f"-i {{base}} -t 0.2 -vf scale={size},setsar=1 -preset ultrafast"
+    frames = list(read_frames(probe(ffmpeg(resize, tmp_path / "sized.mp4", base=clock_clip)), 25))
+    assert {frame.shape[:2] for frame in frames} == {shape}
+    assert np.allclose([time_shown(frame) for frame in frames], TICKS[:5])
+
+
+@pytest.mark.parametrize(("frames", "rows"), [(1, 1), (15, 1), (16, 1), (17, 2)])
+def test_a_short_clip_repeats_its_last_frame(frames, rows, tmp_path):
+    windows = list(sliding_windows(probe(write_clock_clip(tmp_path / "short.mp4", frames / 25)), Windowing()))
+    shown = [time_shown(frame) for window in windows for frame in window.frames[:-1]]
+    assert np.allclose(shown, np.minimum(np.arange(16 * rows), frames - 1) / 25)
+
+
+@pytest.mark.parametrize("stride", [4, 16, 40])
+def test_each_window_holds_the_frames_of_its_own_seconds(stride, clock_clip):
+    for window in sliding_windows(probe(clock_clip), Windowing(stride=stride)):
+        wanted = np.minimum(window.start_seconds + np.arange(17) / 25, 3.96)
+        assert np.allclose([time_shown(frame) for frame in window.frames], wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.mp4", "-c copy -movflags +faststart"), ("b.mp4", "-c copy"), ("a.mkv", "-c copy"), ("a.avi", "-c:v mpeg4")],
+)
+def test_a_cut_off_download_is_refused_as_damaged(name, options, clock_clip, tmp_path):
+    path = ffmpeg("-i {base} " + options, tmp_path / name, base=clock_clip)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(VideoError, match="damaged"):
+        probe(path)
+
+
+def test_what_is_not_a_video_is_refused_with_the_cause(clock_clip, tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "text.mp4").write_text("not a video\n" * 50)
+    ffmpeg("-i {base} -vn -c copy", tmp_path / "sound.mp4", base=clock_clip)
+    ffmpeg("-i {base} -t 0.1 -vf scale=1000:20,setsar=1", tmp_path / "strip.mp4", base=clock_clip)
+    for name, cause in {"empty": "empty", "text": "not a video", "sound": "only sound", "strip": "limit"}.items():
+        with pytest.raises(VideoError, match=cause):
+            probe(tmp_path / f"{name}.mp4")
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "ffconcat version 1.0\nfile other.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\nother.ts\n#EXT-X-ENDLIST\n",
+    ],
+)
+def test_a_playlist_is_refused(listing, clock_clip, tmp_path):
+    ffmpeg("-i {base} -c copy", tmp_path / "other.ts", base=clock_clip)
+    (tmp_path / "list.mp4").write_text(listing)
+    with pytest.raises(VideoError, match="not a video"):
+        probe(tmp_path / "list.mp4")

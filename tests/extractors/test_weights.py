@@ -1,0 +1,98 @@
+"""Downloads, against a server on loopback."""
+
+import hashlib
+import subprocess
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+
+from data.errors import UserError
+from extractors import weights
+from extractors.weights import PublishedFile, WeightFinder
+
+CONTENT = bytes(range(256)) * 4096
+SHA256 = hashlib.sha256(CONTENT).hexdigest()
+
+
+class Publisher(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests += 1
+        if self.server.state == "absent":
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(CONTENT)))
+        self.end_headers()
+        self.wfile.write({"good": CONTENT, "cut off": CONTENT[:1000], "corrupt": CONTENT[::-1]}[self.server.state])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with HTTPServer(("127.0.0.1", 0), Publisher) as server:
+        server.state, server.requests = "good", 0
+        server.file = PublishedFile(f"http://127.0.0.1:{server.server_port}/net.pt", "sha256", SHA256[:8])
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    monkeypatch.setattr(weights, "user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path / "cache"
+
+
+def finder(progress=None):
+    @contextmanager
+    def show(name, size):
+        yield lambda done: progress is None or progress.append(done / size)
+
+    return WeightFinder({}, show)
+
+
+def test_a_good_download_shows_progress_and_is_cached(server, cache):
+    progress = []
+    assert finder(progress).find(server.file, None).sha256 == SHA256
+    assert progress == [0.25, 0.5, 0.75, 1]
+    assert finder().find(server.file, None).path == str(cache / "net.pt")
+    assert server.requests == 1
+
+
+@pytest.mark.parametrize(("state", "cause"), [("cut off", "cut off"), ("corrupt", "checksum"), ("absent", "Not Found")])
+def test_a_bad_download_names_the_remedies_and_leaves_nothing(state, cause, server, cache):
+    server.state = state
+    with pytest.raises(UserError) as refusal:
+        finder().find(server.file, None)
+    assert all(part in str(refusal.value) for part in (cause, server.file.url, "--weights", "--features light"))
+    assert {path.name for path in cache.iterdir()} <= {".lock"}
+    server.state = "good"
+    assert finder().find(server.file, None).sha256 == SHA256
+
+
+def test_a_damaged_cached_file_is_downloaded_again(server, cache):
+    one = finder()
+    one.find(server.file, None)
+    for later in (one, finder()):
+        (cache / "net.pt").write_bytes(CONTENT[:1000])
+        assert later.find(server.file, None).sha256 == SHA256
+
+
+def test_a_file_in_the_folder_is_known_by_its_own_hash(server, tmp_path):
+    (tmp_path / "net.pt").write_bytes(b"other weights")
+    found = finder().find(server.file, tmp_path)
+    assert (found.sha256, server.requests) == (hashlib.sha256(b"other weights").hexdigest(), 0)
+    with pytest.raises(UserError, match="not the published one"):
+        finder().find(server.file, None, found.sha256)
+
+
+def test_a_git_blob_id_is_the_one_that_git_gives(tmp_path):
+    (tmp_path / "file").write_bytes(CONTENT)
+    blob = subprocess.check_output(["git", "hash-object", "--stdin"], input=CONTENT).decode().strip()
+    assert PublishedFile("", "git-blob", blob).is_genuine(tmp_path / "file")
+    assert not PublishedFile("", "git-blob", SHA256).is_genuine(tmp_path / "file")

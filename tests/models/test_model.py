@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.dialogues import Dialogue, Turn
+from data.errors import UserError
+from models.model import DialogueModel
+from models.packing import collate, merge
+from models.schedule import Schedule
+from models.settings import TrainSettings
+
+
+def test_a_saved_model_works_from_another_place_with_its_normalisation(make_model, make_rows, tmp_path):
+    model, rows = make_model(), 50 + 10 * make_rows(6)
+    model.network.video.fit([rows])
+    model.save(tmp_path / "here")
+    loaded = DialogueModel.load((tmp_path / "here").rename(tmp_path / "there"), torch.device("cpu"))
+    batches = [collate(merge([m.builder.prompt(6, "a shape", [], "what ?")], rows)) for m in (model, loaded)]
+    assert torch.equal(model.network(batches[0]), loaded.network(batches[1]))
+    assert loaded.card == model.card
+
+
+def test_streams_of_any_scale_and_width_enter_with_the_same_energy(make_model, make_rows):
+    embedder, rows = make_model().network.video, make_rows(200)
+    rows[:, :12] = 1000 * rows[:, :12] + 5000
+    embedder.fit([rows[:50], rows[50:]])
+    energy = (embedder.standardise(torch.from_numpy(rows)) * embedder.balance).square().mean(dim=0)
+    assert [energy[:12].sum(), energy[12:].sum()] == pytest.approx([1, 1], abs=0.02)
+
+
+def test_an_hour_of_video_is_pooled_and_its_end_is_kept(model):
+    rows = np.zeros((5625, 16), np.float32)
+    rows[-1] = 1
+    fitted = model.fitted_rows(rows)
+    assert len(fitted) == 128
+    assert fitted[-1].min() > 0
+
+
+def test_a_folder_that_holds_no_backbone_is_refused(make_model, tmp_path):
+    with pytest.raises(UserError, match="Cannot load the backbone"):
+        make_model(backbone=str(tmp_path))
+
+
+@given(st.integers(1, 300), st.integers(1, 10), st.integers(0, 3))
+def test_each_epoch_takes_each_dialogue_once(count, turns, epoch):
+    schedule = Schedule.plan([Dialogue("v", "", (Turn("q", ("a",)),) * turns)] * count, TrainSettings())
+    steps = range(epoch * schedule.epoch_steps, (epoch + 1) * schedule.epoch_steps)
+    assert sorted(index for step in steps for index, _ in schedule.batch(step)) == list(range(count))
+    assert all(0 < schedule.rate_factor(step) <= 1 for step in range(schedule.steps))
+
+
+def test_the_full_data_set_gets_the_papers_batch_and_epochs():
+    schedule = Schedule.plan([Dialogue("v", "", (Turn("q", ("a",)),) * 10)] * 7659, TrainSettings())
+    assert (schedule.batch_dialogues, schedule.epochs) == (3, 4)

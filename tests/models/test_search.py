@@ -1,0 +1,59 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from models.decoding import decode, nucleus_sample
+from models.packing import merge
+from models.settings import DecodeSettings
+from tests.models import plain
+
+
+@pytest.fixture(scope="module")
+def model(make_model):
+    """Opinionated and quick to end, so that answers differ in length."""
+    model = make_model()
+    with torch.no_grad():
+        model.network.backbone.transformer.ln_f.weight *= 5
+        model.network.backbone.get_input_embeddings().weight[model.builder.eos] *= 2
+    return model
+
+
+@pytest.fixture
+def prompts(model, make_dialogue, make_rows):
+    pairs = [(make_dialogue(turns), make_rows(rows)) for turns, rows in [(1, 1), (4, 9), (2, 3), (3, 20), (1, 5)]]
+    return [(model.builder.prompt(len(r), d.caption, d.turns[:-1], d.turns[-1].question), r) for d, r in pairs]
+
+
+def decoded(model, prompts, **settings):
+    trees = [merge([prompt], rows)[0] for prompt, rows in prompts]
+    return decode(model.network, trees, model.builder.eos, DecodeSettings(max_tokens=8, **settings))
+
+
+@pytest.mark.parametrize(("beams", "bonus"), [(5, 0.3), (5, 1.5), (3, -0.5), (1, 1.0)])
+def test_cached_batched_beam_search_returns_what_a_plain_one_does(beams, bonus, model, prompts):
+    settings = DecodeSettings(max_tokens=8, beams=beams, length_bonus=bonus)
+    wanted = [plain.beam_search(model.network, p, rows, model.builder.eos, settings) for p, rows in prompts]
+    assert decoded(model, prompts, beams=beams, length_bonus=bonus) == wanted
+    assert len({len(answer) for answer in wanted}) > 1, "prompts must leave the batch at different steps"
+
+
+def test_greedy_search_takes_the_likeliest_token(model, prompts):
+    for (prompt, rows), answer in zip(prompts, decoded(model, prompts, method="greedy"), strict=True):
+        for place, token in enumerate([*answer, model.builder.eos][:8]):
+            scores = plain.next_token(model.network, prompt, answer[:place], rows)
+            if place == 0:
+                scores[model.builder.eos] = -torch.inf
+            assert scores.argmax() == token
+
+
+def test_nucleus_sampling_follows_its_seed_and_not_its_batch(model, prompts):
+    together = decoded(model, prompts, method="nucleus", seed=1)
+    assert together == [decoded(model, [prompt], method="nucleus", seed=1)[0] for prompt in prompts]
+    assert together != decoded(model, prompts, method="nucleus", seed=2)
+
+
+def test_the_nucleus_is_the_smallest_set_that_reaches_p():
+    logits = torch.tensor([0.05, 0.5, 0.15, 0.3]).log().expand(950, -1)
+    tokens = nucleus_sample(logits, 0.9, (torch.arange(950) + 0.5) / 950)
+    assert Counter(tokens.tolist()) == {1: 500, 3: 300, 2: 150}

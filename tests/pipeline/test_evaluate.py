@@ -1,0 +1,68 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.meteor.meteor import Meteor
+
+from pipeline.evaluate import without_stop_words
+from pipeline.metrics import METRICS, open_scorer, tokenise
+
+RECORDED = {
+    "baseline_i3d_rgb-i3d_flow-vggish.json": [0.626, 0.485, 0.383, 0.309, 0.215, 0.487, 0.746],
+    "baseline_i3d_rgb-i3d_flow.json": [0.621, 0.480, 0.379, 0.305, 0.217, 0.481, 0.733],
+}
+
+
+def seven(scores):
+    return [round(scores[metric], 3) for metric in METRICS]
+
+
+@pytest.mark.parametrize("order", ["as stored", "shuffled"])
+def test_the_baselines_get_their_recorded_scores(order, cli, shared, tmp_path):
+    for name in RECORDED:
+        dialogs = json.loads((shared / "avsd" / name).read_text())["dialogs"]
+        if order == "shuffled":
+            random.Random(name).shuffle(dialogs)
+        (tmp_path / name).write_text(json.dumps({"dialogs": dialogs}))
+    first, second = (tmp_path / name for name in RECORDED)
+    references = shared / "avsd/test_set4DSTC7-AVSD_multiref.json"
+    report = cli.json("evaluate", "--answers", first, "--compare", second, "--references", references)
+    assert [seven(report), seven(report["other"])] == list(RECORDED.values())
+    assert (report["rules"], report["answers"], report["references_per_answer"]) == ("dstc7", 1710, [6, 6])
+
+    def width(part):
+        low, high = part["intervals"]["CIDEr"]
+        assert low < part["CIDEr"] < high
+        return high - low
+
+    # Unpaired, the difference's interval would be 1.4 times as wide as either system's.
+    assert width(report["difference"]) < width(report)
+
+
+def test_resampled_scores_are_coco_captions_on_the_resampled_answers():
+    answers = ["he sits down", "no", "", "a man is walking slowly to the door", "yes he does"]
+    references = [["he sits down", "he sat"], ["no sound"], ["one"], ["the man walks to a door"], ["he does yes"]]
+    counts = [2, 0, 1, 3, 1]
+    with open_scorer() as scorer:
+        [ours] = scorer.scores(answers, references, np.array([counts], float))
+    chosen = np.repeat(range(5), counts)
+    theirs = dict(enumerate(references[i] for i in chosen)), dict(enumerate([answers[i]] for i in chosen))
+    wanted = [*Bleu(4).compute_score(*theirs, verbose=0)[0], Meteor().compute_score(*theirs)[0]]
+    assert ours[:5] == pytest.approx(wanted, abs=1e-9)
+
+
+def test_dstc7_drops_every_one_character_word_and_dstc8_only_punctuation():
+    answer = "yes , i see a man ."
+    assert [without_stop_words(answer, rules) for rules in ("dstc7", "dstc8")] == ["yes see man", "yes i see a man"]
+
+
+def test_line_breaks_in_an_answer_do_not_shift_the_others():
+    assert tokenise(["One\ntwo\u2028three.", "", "A ||| café"]) == ["one two three", "", "a café"]
+
+
+def test_without_java_the_message_says_how_to_get_it(cli, corpus, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    labelled = corpus.folder / "train.json"
+    assert "default-jre-headless" in cli.error("evaluate", "--answers", labelled, "--references", labelled)

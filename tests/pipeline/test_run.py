@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+from models.model import DialogueModel
+from pipeline import evaluate
+from pipeline.tables import read_table
+
+
+def test_run_reports_the_grounding_control_and_does_nothing_twice(imported, corpus, monkeypatch):
+    report = imported.json("run", *corpus.training)
+    assert report["answers"] == 18
+    assert report["CIDEr"] > report["other"]["CIDEr"] + 1
+    monkeypatch.delattr(DialogueModel, "_around")
+    monkeypatch.delattr(evaluate, "evaluate")
+    assert re.search("real videos +shuffled videos", imported("run", *corpus.training).stdout)
+
+
+def test_a_table_runs_what_it_can_and_prints_it_beside_the_paper(cli, corpus):
+    shown = cli("run", "--table", "table1", *corpus.training, "--max-steps", 10).stdout
+    assert re.search(r"text only, RLM +paper +0\.747 .* 1\.261\n +ours +0\.\d{3} ", shown)
+    assert shown.count("not run: no features") == 5
+
+
+def test_rows_that_share_a_run_have_the_same_training_settings():
+    runs = {}
+    for name in ("table1", "table2", "table3", "table4"):
+        table, recipes = read_table(name)
+        for row, recipe in zip(table.rows, recipes, strict=True):
+            assert runs.setdefault(row.run, recipe.train_settings()) == recipe.train_settings()
+    assert len(runs) == 11
+
+
+@pytest.mark.parametrize("name", ["table1", "table2", "table3", "table4"])
+def test_the_published_figures_are_the_papers(name, shared):
+    figures = " ".join(re.findall(r"\d\.\d{3}", (shared / "paper.md").read_text()))
+    for row in read_table(name)[0].rows:
+        assert " ".join(f"{value:.3f}" for value in row.published) in figures, row.label

@@ -1,0 +1,155 @@
+import json
+import signal
+from itertools import product
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from data.demo_clips import CHOICES
+from models.trainer import Trainer
+from pipeline import training_loop
+from pipeline.train import gather
+from pipeline.workspace import Workspace
+
+
+def weights(cli, run):
+    return load_file(cli.work / f"runs/{run}/model/weights.safetensors")
+
+
+def same_weights(cli, first, second):
+    other = weights(cli, second)
+    return all(np.array_equal(value, other[name]) for name, value in weights(cli, first).items())
+
+
+def generated(cli, corpus, *options):
+    cli("generate", "--dialogs", corpus.folder / "questions.json", "--output", cli.work / "out.json", *options)
+    return json.loads((cli.work / "out.json").read_text())["dialogs"]
+
+
+def accuracy(corpus, texts):
+    asked = product(corpus.unseen, CHOICES)
+    return np.mean([clip.is_stated(kind, text) for (clip, kind), text in zip(asked, texts, strict=True)])
+
+
+def answers(entries):
+    return [entry["dialog"][-1]["answer"] for entry in entries]
+
+
+@pytest.mark.parametrize("options", [[], ["--tasks", "rlm,vasm=0.5"], ["--setting", "video", "--history", 0]], ids=str)
+def test_answers_come_from_the_video_and_fall_to_chance_when_it_is_shuffled(options, imported, corpus):
+    imported("train", *corpus.training, *options)
+    assert accuracy(corpus, answers(generated(imported, corpus))) >= 0.9
+    assert accuracy(corpus, answers(generated(imported, corpus, "--shuffle-videos"))) < 0.45
+
+
+def test_recaptioning_writes_the_facts_and_answers_from_them(imported, corpus):
+    imported("train", *corpus.training, "--setting", "video", "--tasks", "rlm,vasm,clm", "--recaption")
+    entries = generated(imported, corpus)
+    assert accuracy(corpus, [entry["written_caption"] for entry in entries]) >= 0.9
+    assert accuracy(corpus, answers(entries)) >= 0.9
+
+
+def test_text_only_needs_no_video(cli, corpus):
+    cli("train", *corpus.training, "--setting", "text", "--max-steps", 60)
+    [turn] = cli.json("chat", "--caption", "A red shape moves up with a hum.", "--question", "What can you hear?")
+    assert turn["answer"].startswith("I hear a ")
+
+
+@pytest.mark.parametrize("ending", ["Ctrl-C", "crash"])
+def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_one(
+    ending, imported, corpus, monkeypatch
+):
+    options = [*corpus.training, "--tasks", "rlm,vasm,clm", "--epochs", 2]
+    imported("train", *options, "--run", "calm")
+    real_step, taken = Trainer.step, []
+
+    def step(trainer, index, dialogues):
+        taken.append(index)
+        if taken.count(25) == 1 and index == 25:
+            if ending == "crash":
+                raise OSError("the machine went down")
+            signal.raise_signal(signal.SIGINT)
+        return real_step(trainer, index, dialogues)
+
+    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0 if ending == "crash" else 999)
+    imported("train", *options, "--run", "stopped", code=1 if ending == "crash" else 130)
+    assert imported.json("status")["next"].startswith("pipeline train --run stopped")
+    imported("train", "--run", "stopped")
+    assert taken.count(24) == 1
+    assert same_weights(imported, "calm", "stopped")
+
+
+def test_the_best_model_is_kept_training_stops_early_and_curves_are_logged(imported, corpus, monkeypatch):
+    losses, seen = iter([3.0, 1.0, 2.0, 2.5]), []
+
+    def validate(trainer, _):
+        seen.append(trainer.network.markers.detach().numpy().copy())
+        return {"rlm": next(losses)}
+
+    monkeypatch.setattr(Trainer, "validate", validate)
+    report = imported.json("train", *corpus.training, "--epochs", 9)
+    epoch = report["steps"] // 9
+    assert (report["best_step"], report["step"], report["best_loss"]) == (2 * epoch, 4 * epoch, 1.0)
+    assert np.array_equal(weights(imported, "default")["markers"], seen[1])
+    curves = EventAccumulator(str(imported.work / "runs/default/tensorboard")).Reload()
+    assert [point.value for point in curves.Scalars("valid/rlm")] == [3.0, 1.0, 2.0, 2.5]
+    assert len(curves.Scalars("train/rlm")) == 4 * epoch
+
+
+def test_mixed_precision_trains_to_about_the_same_loss(imported, corpus, tmp_path):
+    (tmp_path / "half.toml").write_text(f'extends = "{corpus.folder}/tiny.toml"\n[train]\nprecision = "bfloat16"')
+    options = [*corpus.training, "--tasks", "rlm,vasm", "--max-steps", 5]
+    full = imported.json("train", *options)["best_loss"]
+    half = imported.json("train", *options, "--config", tmp_path / "half.toml", "--run", "half")["best_loss"]
+    assert half != full
+    assert half == pytest.approx(full, rel=0.02)
+
+
+def test_a_finished_run_is_never_overwritten_unasked(imported, corpus, tmp_path):
+    options = [*corpus.training, "--max-steps", 2]
+    imported("train", *options)
+    imported("train", *options, "--run", "copy")
+    assert "already trained" in imported("train", *options).stderr
+    assert "seed 0, now 1" in imported.error("train", *options, "--seed", 1)
+    (tmp_path / "other.json").write_text((corpus.folder / "train.json").read_text().replace("red", "pink"))
+    assert "other dialogues" in imported.error("train", *options, "--dialogs", tmp_path / "other.json")
+    assert same_weights(imported, "default", "copy")
+    imported("train", *options, "--seed", 1, "--overwrite")
+    assert not same_weights(imported, "default", "copy")
+
+
+def test_validation_holds_out_whole_videos(imported, corpus, tmp_path):
+    dialogs = json.loads((corpus.folder / "train.json").read_text())["dialogs"]
+    twice = dialogs + [dialogue | {"image_id": f"{dialogue['image_id']}.mp4"} for dialogue in dialogs]
+    (tmp_path / "twice.json").write_text(json.dumps(twice))
+    workspace = Workspace(imported.work)
+    data = gather(workspace, workspace.feature_set(), tmp_path / "twice.json", None)
+    train, valid = ({data.contents[dialogue.video] for dialogue in part} for part in (data.train, data.valid))
+    assert (len(train), len(valid), train & valid) == (58, 6, set())
+
+
+def test_stages_out_of_order_name_the_one_to_run(cli, corpus, clock_clip):
+    assert "pipeline extract --videos DIR" in cli.error("train")
+    assert "pipeline train" in cli.error("chat", "--video", clock_clip)
+    cli("extract", "--videos", clock_clip, "--features", "light", "--streams", "flow")
+    assert "--dialogs FILE" in cli.error("train")
+    message = cli.error("train", *corpus.training)
+    assert "seen-000" in message
+    assert "pipeline extract" in message
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--setting", "text", "--tasks", "rlm,vasm"], "need the video"),
+        (["--recaption"], "--setting video"),
+        (["--tasks", "mlm"], "'rlm', 'vasm' or 'clm'"),
+        (["--run", "../outside"], "cannot be used as a name"),
+        (["--config", "nowhere"], "no file or recipe"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(options, message, imported, corpus):
+    assert message in imported.error("train", *corpus.training, *options)
