@@ -1,5 +1,7 @@
 """A dialogue model, and the one folder that holds it."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import transformers
 from safetensors.torch import load_model, save_model
 from transformers.initialization import no_init_weights
 
+from data.dialogues import Dialogue
 from data.errors import UserError
 from data.features import resample_rows
 from data.files import DamagedFileError, Document, replacing
@@ -24,6 +27,7 @@ _MARKER_WORDS = {
     Segment.USER1: "question",
     Segment.USER2: "answer",
 }
+_MAX_AIMING_DIALOGUES = 4096  # the regression's cost is cubic in their number
 # Trees and beams are expressed as boolean attention masks, which this implementation takes.
 _BACKBONE_OPTIONS = {"attn_implementation": "sdpa", "dtype": torch.float32, "trust_remote_code": False}
 
@@ -91,6 +95,20 @@ class DialogueModel:
             self.network.backbone.config.save_pretrained(folder)
             self.builder.tokenizer.save_pretrained(folder)
             self.card.write(folder / CARD_FILE)
+
+    def adapt_to(self, dialogues: Sequence[Dialogue], rows_of: Callable[[str], np.ndarray]) -> None:
+        """Give the video embedder its statistics and starting values, from the training data."""
+        embedder, words = self.network.video, self.network.backbone.get_input_embeddings().weight.detach()
+        assert embedder is not None
+        embedder.fit(self.fitted_rows(rows_of(video)) for video in dict.fromkeys(d.video for d in dialogues))
+
+        def said(dialogue: Dialogue) -> torch.Tensor:
+            texts = [dialogue.caption, *(turn.answer for turn in dialogue.answered)]
+            return words[sorted({token for text in texts for token in self.builder.words(text)})].mean(dim=0)
+
+        if self.card.settings.embedder_start == "words":
+            sample = dialogues[:: math.ceil(len(dialogues) / _MAX_AIMING_DIALOGUES)]
+            embedder.aim(((self.fitted_rows(rows_of(d.video)), said(d)) for d in sample), 2 * float(words.std()))
 
     def fitted_rows(self, rows: np.ndarray) -> np.ndarray:
         """A long video is pooled over time to the row budget, so its end is never cut off."""

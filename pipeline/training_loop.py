@@ -38,11 +38,10 @@ class TrainingLoop:
             ModelCard(settings=self.settings, feature_set=record.feature_set, text_style=style)
         )
         rows_of = None
-        if record.feature_set and self.model.network.video:
+        if record.feature_set:
             self.store = workspace.store(record.feature_set)
             rows_of = self._rows
-            videos = dict.fromkeys(dialogue.video for dialogue in data.train)
-            self.model.network.video.fit(self.model.fitted_rows(rows_of(video)) for video in videos)
+            self.model.adapt_to(data.train, rows_of)
         self.trainer = Trainer(self.model, self.schedule, rows_of, chosen_device)
 
     def run_to_end(self) -> None:

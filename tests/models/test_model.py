@@ -54,3 +54,20 @@ def test_each_epoch_takes_each_dialogue_once(count, turns, epoch):
 def test_the_full_data_set_gets_the_papers_batch_and_epochs():
     schedule = Schedule.plan([Dialogue("v", "", (Turn("q", ("a",)),) * 10)] * 7659, TrainSettings())
     assert (schedule.batch_dialogues, schedule.epochs) == (3, 4)
+
+
+def test_rows_start_out_near_the_words_that_are_said_about_them(make_model, make_rows):
+    model, colours = make_model(), ["red", "blue", "green"]
+    looks = dict(zip(colours, make_rows(3), strict=True))
+    dialogues = [Dialogue(colour, "", (Turn("what ?", (f"it is {colour}",)),)) for colour in colours * 10]
+    model.adapt_to(dialogues, lambda colour: looks[colour] + 0.1 * make_rows(2))
+    words = model.network.backbone.get_input_embeddings().weight[[model.builder.words(c)[0] for c in colours]]
+    embedded = model.network.video(torch.from_numpy(np.stack(list(looks.values()))))
+    assert torch.cosine_similarity(embedded, words - words.mean(dim=0)).min() > 0.9
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_dialogues_that_are_all_alike_leave_the_embedder_usable(count, make_model):
+    model = make_model()
+    model.adapt_to([Dialogue("v", "", (Turn("q", ("a",)),))] * count, lambda _: np.ones((2, 16), np.float32))
+    assert 0 < model.network.video.projection.weight.abs().max() < 1

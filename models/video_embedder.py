@@ -1,0 +1,71 @@
+"""The paper's video embedder: one linear layer from rows to the words' space, and the values that it starts with."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+_MAX_DEVIATIONS = 10.0  # footage unlike the training set must not swamp the text
+_VARIANCE_FLOOR = 1e-4  # as a share of the stream's mean variance
+_RIDGE = 0.1  # beside a variance of 1 for each stream
+
+
+class VideoEmbedder(nn.Module):
+    """Standardises rows and projects them. The statistics are saved with it."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+    balance: torch.Tensor
+
+    def __init__(self, widths: Sequence[int], hidden_size: int) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.register_buffer("mean", torch.zeros(sum(widths)))
+        self.register_buffer("deviation", torch.ones(sum(widths)))
+        # Each stream gets the same energy, or 128 sound values would drown among 4,096 others.
+        self.register_buffer("balance", torch.cat([torch.full((width,), width**-0.5) for width in widths]))
+        self.projection = nn.Linear(sum(widths), hidden_size)
+        nn.init.normal_(self.projection.weight, std=0.05)
+        nn.init.zeros_(self.projection.bias)
+
+    def fit(self, videos: Iterable[np.ndarray]) -> None:
+        """Take the statistics from the training videos, one in memory at a time."""
+        count, total, squares = 0, np.zeros(len(self.mean)), np.zeros(len(self.mean))
+        for rows in videos:
+            count += len(rows)
+            total += rows.sum(axis=0, dtype=np.float64)
+            squares += np.square(rows, dtype=np.float64).sum(axis=0)
+        variance = np.maximum(squares / count - np.square(total / count), 0)
+        for stream in np.split(variance, np.cumsum(self.widths)[:-1]):
+            # A value that barely varied is not blown up into noise, nor is a stream that never did.
+            stream[:] = stream + _VARIANCE_FLOOR * stream.mean() if stream.mean() > 1e-10 else 1.0
+        self.mean.copy_(torch.from_numpy(total / count))
+        self.deviation.copy_(torch.from_numpy(np.sqrt(variance)))
+
+    @torch.no_grad()
+    def aim(self, examples: Iterable[tuple[np.ndarray, torch.Tensor]], scale: float) -> None:
+        """Ridge regression from each video's rows [T, D] to the embedding [H] of what is said about it.
+
+        A pretrained model already uses the words in its context, so it uses such rows from its first steps.
+        The projected rows get the deviation `scale`.
+        """
+        pairs = [(self._balanced(torch.from_numpy(rows)).mean(dim=0), words) for rows, words in examples]
+        seen, said = (torch.stack(part).double() for part in zip(*pairs, strict=True))
+        seen, said = seen - seen.mean(dim=0), said - said.mean(dim=0)
+        if seen.square().mean() < 1e-12 or said.square().mean() < 1e-12:
+            return  # all alike, so nothing tells them apart
+        # Whitening parts words that lie close together, such as "left" and "right".
+        spread, axes = torch.linalg.eigh(said.T @ said)
+        said = said @ (axes * (spread + spread.mean()).rsqrt()) @ axes.T
+        weight = seen.T @ torch.linalg.solve(seen @ seen.T + _RIDGE * len(seen) * torch.eye(len(seen)), said)
+        self.projection.weight.copy_(weight.T * scale / (seen @ weight).std().clamp(min=1e-6))
+
+    def standardise(self, rows: torch.Tensor) -> torch.Tensor:
+        return ((rows - self.mean) / self.deviation).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.projection(self._balanced(rows))
+
+    def _balanced(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.standardise(rows) * self.balance
