@@ -146,6 +146,7 @@ def _read_packets(path: Path, video_stream: int, audio_stream: int | None) -> _P
     command += ["-show_entries", "packet=stream_index,pts_time,dts_time,duration_time,flags"]
     command += [word for name, value in INPUT_OPTIONS.items() for word in (f"-{name}", value)]
     packets = _Packets()
+    delays: dict[int, float] = {}  # from decoding to showing, by stream
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen([*command, f"file:{path}"], stdout=subprocess.PIPE, stderr=log, text=True) as process,
@@ -156,6 +157,10 @@ def _read_packets(path: Path, video_stream: int, audio_stream: int | None) -> _P
             if stamp is None:
                 continue
             seconds, stream = float(stamp), int(packet["stream_index"])
+            if "pts_time" in packet and "dts_time" in packet:
+                delays.setdefault(stream, seconds - float(packet["dts_time"]))
+            elif "dts_time" in packet:  # an MPEG program stream says only now and then when a frame is shown
+                seconds += delays.get(stream, 0)
             end_seconds = seconds + float(packet.get("duration_time", 0))
             if stream == audio_stream and "D" not in packet["flags"]:
                 packets.sound_start_seconds = min(packets.sound_start_seconds, seconds)

@@ -15,8 +15,7 @@ from platformdirs import user_cache_path
 from data.catalogue import HashedFile
 from data.errors import UserError
 from data.files import file_sha256, remove_partials, replacing
-
-TIMEOUT_SECONDS = 10
+from data.hub import TIMEOUT_SECONDS, hub_problem
 
 # Given a file's name and size in bytes, opens a display and yields a function that takes the bytes so far.
 ShowDownload = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -112,14 +111,12 @@ def _from_hub(model: HubModel) -> Path:
     cached = [try_to_load_from_cache(model.repository, file, revision=model.commit) for file in files]
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[-1]))
-    try:
-        folder = snapshot_download(model.repository, revision=model.commit, allow_patterns=files)
-        path = Path(folder) / files[-1]
-        path.stat()  # offline, the client returns an incomplete snapshot
-        return path
-    except Exception as error:  # the hub's client raises errors of several libraries
-        raise UserError(
-            f"Cannot download {model.name} from {constants.ENDPOINT}/{model.repository} "
-            f"({type(error).__name__}).\nTry again, or put it with its config.json under a folder and pass "
-            "--weights DIR."
-        ) from error
+    if not (problem := hub_problem(model.repository)):
+        try:
+            return Path(snapshot_download(model.repository, revision=model.commit, allow_patterns=files)) / files[-1]
+        except Exception as error:  # the hub's client raises errors of several libraries
+            problem = f"{constants.ENDPOINT}/{model.repository} ({type(error).__name__})"
+    raise UserError(
+        f"Cannot download {model.name} from {problem}.\n"
+        "Try again, or put it with its config.json under a folder and pass --weights DIR."
+    )

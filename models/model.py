@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from transformers.initialization import no_init_weights
 
@@ -15,6 +16,7 @@ from data.dialogues import Dialogue
 from data.errors import UserError
 from data.features import resample_rows
 from data.files import DamagedFileError, Document, replacing
+from data.hub import hub_problem
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.network import DialogueNetwork
 from models.sequence import Segment, SequenceBuilder
@@ -42,19 +44,26 @@ class DialogueModel:
     def from_backbone(cls, card: ModelCard) -> "DialogueModel":
         """A pretrained language model with new, untrained layers around it."""
         name = card.settings.backbone
+        problem = None if Path(name).is_dir() else hub_problem(name)
+        source = {"local_files_only": bool(problem), "trust_remote_code": False}
         try:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = transformers.AutoConfig.from_pretrained(name, **source)
             if config.model_type != "gpt2":
                 raise UserError(f"The backbone {name} is a {config.model_type} model. Name one of the GPT-2 family.")
             if config.activation_function == "gelu_new":
                 config.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
             config.embd_pdrop = config.resid_pdrop = card.settings.dropout
             config.attn_pdrop = card.settings.attention_dropout
-            backbone = transformers.AutoModelForCausalLM.from_pretrained(name, config=config, **_BACKBONE_OPTIONS)
-            model = cls._around(backbone, name, card)
-        except (OSError, ValueError) as error:
+            backbone, report = transformers.AutoModelForCausalLM.from_pretrained(
+                name, config=config, output_loading_info=True, **_BACKBONE_OPTIONS | source
+            )
+            if report["missing_keys"]:  # transformers would fill them with random values
+                raise ValueError("some of its weights are missing.")
+            model = cls._around(backbone, transformers.AutoTokenizer.from_pretrained(name, **source), card)
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            cause = f"no answer from {problem}." if problem else str(error).splitlines()[0]
             raise UserError(
-                f"Cannot load the backbone {name}: {str(error).splitlines()[0]}\n"
+                f"Cannot load the backbone {name}: {cause}\n"
                 "Check the name and the connection to huggingface.co, or pass --backbone FOLDER."
             ) from error
         with torch.no_grad():
@@ -72,7 +81,9 @@ class DialogueModel:
             with no_init_weights():
                 backbone = transformers.AutoModelForCausalLM.from_config(config, **_BACKBONE_OPTIONS)
             backbone.tie_weights()
-            model = cls._around(backbone, str(folder), card)
+            model = cls._around(
+                backbone, transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), card
+            )
             load_model(model.network, folder / WEIGHTS_FILE)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedFileError(folder, str(error).splitlines()[0]) from error
@@ -80,8 +91,11 @@ class DialogueModel:
         return model
 
     @classmethod
-    def _around(cls, backbone: transformers.PreTrainedModel, source: str, card: ModelCard) -> "DialogueModel":
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    def _around(
+        cls, backbone: transformers.PreTrainedModel, tokenizer: transformers.PreTrainedTokenizerBase, card: ModelCard
+    ) -> "DialogueModel":
+        if not tokenizer.tokenize("video"):  # without its files, transformers makes an empty one
+            raise ValueError("its tokeniser is missing.")
         widths = card.feature_set.widths if card.feature_set else []
         network = DialogueNetwork(backbone, widths, predicts_rows="vasm" in card.settings.tasks)
         builder = SequenceBuilder(tokenizer, backbone.config.max_position_embeddings, card.text_style)

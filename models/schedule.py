@@ -12,7 +12,7 @@ from models.settings import TrainSettings
 _PAPER_BATCH_ANSWERS = 32
 _PAPER_EPOCHS = 4
 # A small data set gets smaller batches and more epochs, or the new layers have too few steps to learn.
-_WANTED_STEPS = 120
+_WANTED_STEPS = 150
 _MIN_BATCH_ANSWERS = 8
 _MAX_EPOCHS = 10
 

@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 
 from data.dialogues import Dialogue, Turn
 from data.errors import UserError
@@ -38,9 +41,16 @@ def test_an_hour_of_video_is_pooled_and_its_end_is_kept(model):
     assert fitted[-1].min() > 0
 
 
-def test_a_folder_that_holds_no_backbone_is_refused(make_model, tmp_path):
+@pytest.mark.parametrize("lost", ["config.json", "model.safetensors", "tokenizer.json", "a layer"])
+def test_an_incomplete_backbone_is_refused(lost, make_model, tiny_backbone, tmp_path):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+    if lost == "a layer":
+        kept = {key: value for key, value in load_file(folder / "model.safetensors").items() if ".h.1." not in key}
+        save_file(kept, folder / "model.safetensors")
+    else:
+        (folder / lost).unlink()
     with pytest.raises(UserError, match="Cannot load the backbone"):
-        make_model(backbone=str(tmp_path))
+        make_model(backbone=str(folder))
 
 
 @given(st.integers(1, 300), st.integers(1, 10), st.integers(0, 3))

@@ -1,0 +1,59 @@
+"""Trains GPT-2 with the paper's tasks and settings on the demo's clips, and asks about the unseen ones.
+
+    python benchmarks/demo_tasks.py work-demo    # the workspace of a finished `pipeline demo`
+"""
+
+import argparse
+import json
+from itertools import product
+from pathlib import Path
+
+from data.demo_clips import CHOICES
+from data.dialogues import parse_dialogues
+from models.settings import TrainSettings
+from pipeline import console
+from pipeline.demo import UNSEEN_CLIPS
+from pipeline.generate import GenerateOptions, generate
+from pipeline.runs import Run
+from pipeline.train import train
+from pipeline.workspace import Workspace
+
+RUNS = {
+    "recaption": {"setting": "video", "tasks": "rlm,vasm,clm", "recaption": True},
+    "vasm": {"setting": "text+video", "tasks": "rlm,vasm"},
+    "video": {"setting": "video"},
+    "text": {"setting": "text"},
+}
+ASKED = list(product(UNSEEN_CLIPS, CHOICES))
+
+
+def shares(texts: list[str]) -> list[str]:
+    right = [kind for (clip, kind), text in zip(ASKED, texts, strict=True) if clip.is_stated(kind, text)]
+    return [f"{right.count(kind) / len(UNSEEN_CLIPS):.0%}" for kind in CHOICES]
+
+
+def results(workspace: Workspace, name: str) -> list[list[str]]:
+    settings = TrainSettings.model_validate(RUNS[name])
+    train(workspace, name, settings)
+    run = Run(workspace.run_folder(name))
+    ways = {"answers, no caption given": False} if settings.uses_video else {}
+    ways |= {"answers, caption given": True} if settings.setting != "video" else {}
+    rows = []
+    for way, captioned in ways.items():
+        dialogs = [c.question(kind) | {"caption": c.dialogue()["caption"] if captioned else ""} for c, kind in ASKED]
+        output = run.folder / "answers" / f"unseen{'-captioned' if captioned else ''}.json"
+        answers = generate(workspace, run.model, parse_dialogues(dialogs, output), output, GenerateOptions())
+        rows.append([name, way, *shares(answers)])
+        if settings.recaption:
+            captions = [entry["written_caption"] for entry in json.loads(output.read_text())["dialogs"]]
+            rows.append([name, "facts in the written caption", *shares(captions)])
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    arguments = parser.parse_args()
+    found = [row for name in arguments.runs for row in results(Workspace(arguments.work), name)]
+    print(console.table([["run", "right", *CHOICES], *found]))
