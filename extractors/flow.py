@@ -1,6 +1,7 @@
 """Optical flow between neighbouring frames."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -16,24 +17,18 @@ DIRECTIONS = 8  # clockwise from rightwards, as the picture's y axis points down
 class PairCache:
     """Applies `compute` to each pair of grey frames once, however many windows share the pair."""
 
-    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
-        self._compute = compute
+    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], threads: int = 1) -> None:
+        self._compute, self._threads = compute, threads
         self._results: dict[int, np.ndarray] = {}
 
     def of(self, window: Window) -> list[np.ndarray]:
-        grey = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in window.frames]
-        known, self._results = self._results, {}
-        for offset in range(len(grey) - 1):
-            index = window.first_frame + offset
-            self._results[index] = known[index] if index in known else self._compute(*grey[offset : offset + 2])
+        grey = dict(enumerate((cv2.cvtColor(f, cv2.COLOR_RGB2GRAY) for f in window.frames), window.first_frame))
+        wanted = list(grey)[:-1]
+        new = [index for index in wanted if index not in self._results]
+        with ThreadPoolExecutor(self._threads) as pool:
+            self._results.update(zip(new, pool.map(lambda i: self._compute(grey[i], grey[i + 1]), new), strict=True))
+        self._results = {index: self._results[index] for index in wanted}
         return list(self._results.values())
-
-
-def tvl1_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """uint8 [H, W] twice -> float32 [H, W, 2], in pixels."""
-    if np.array_equal(first, second):  # a slow video's frames repeat on our clock
-        return np.zeros((*first.shape, 2), np.float32)
-    return cv2.optflow.DualTVL1OpticalFlow.create().calc(first, second, None)
 
 
 def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -18,13 +18,33 @@ CLASSES = 400
 Triple = tuple[int, int, int]
 
 
-def _pad_same(x: torch.Tensor, kernel: Triple, stride: Triple) -> torch.Tensor:
+# The kernel and stride of each max pooling between the stages.
+POOLS: list[tuple[Triple, Triple]] = [
+    ((1, 3, 3), (1, 2, 2)),
+    ((1, 3, 3), (1, 2, 2)),
+    ((3, 3, 3), (2, 2, 2)),
+    ((2, 2, 2), (2, 2, 2)),
+]
+
+
+def same_padding(size: int, extent: int, step: int) -> tuple[int, int]:
     """TensorFlow's SAME padding, which puts the odd pixel at the end."""
-    padding: list[int] = []
-    for size, extent, step in zip(x.shape[2:], kernel, stride, strict=True):
-        total = max((math.ceil(size / step) - 1) * step + extent - size, 0)
-        padding = [total // 2, total - total // 2, *padding]
-    return functional.pad(x, padding)
+    total = max((math.ceil(size / step) - 1) * step + extent - size, 0)
+    return total // 2, total - total // 2
+
+
+def pad_same(x: torch.Tensor, kernel: Triple, stride: Triple) -> torch.Tensor:
+    sides = list(map(same_padding, x.shape[2:], kernel, stride))
+    return functional.pad(x, [amount for pair in reversed(sides) for amount in pair])
+
+
+def scaled(windows: torch.Tensor) -> torch.Tensor:
+    return windows / 127.5 - 1 if windows.dtype == torch.uint8 else windows
+
+
+def as_rows(steps: torch.Tensor) -> torch.Tensor:
+    """[N, 1024, time] -> [N, 2048], time-major."""
+    return functional.adaptive_avg_pool1d(steps, TIME_STEPS).transpose(1, 2).flatten(1)
 
 
 class Unit(nn.Module):
@@ -36,12 +56,12 @@ class Unit(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.stride > 1:
-            x = _pad_same(x, (self.kernel,) * 3, (self.stride,) * 3)
+            x = pad_same(x, (self.kernel,) * 3, (self.stride,) * 3)
         return self.bn(self.conv3d(x)).relu_()
 
 
 def _pool(x: torch.Tensor, kernel: Triple, stride: Triple) -> torch.Tensor:
-    return functional.max_pool3d(_pad_same(x, kernel, stride), kernel, stride)  # zeros never win after a ReLU
+    return functional.max_pool3d(pad_same(x, kernel, stride), kernel, stride)  # zeros never win after a ReLU
 
 
 class Mixed(nn.Module):
@@ -76,13 +96,15 @@ class I3D(nn.Module):
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         """[N, frames, 224, 224, C], uint8 pictures or flow in [-1, 1] -> [N, 2048], time-major."""
-        x = windows / 127.5 - 1 if windows.dtype == torch.uint8 else windows
-        x = _pool(self.Conv3d_1a_7x7(x.permute(0, 4, 1, 2, 3)), (1, 3, 3), (1, 2, 2))
-        x = _pool(self.Conv3d_2c_3x3(self.Conv3d_2b_1x1(x)), (1, 3, 3), (1, 2, 2))
-        x = _pool(self.Mixed_3c(self.Mixed_3b(x)), (3, 3, 3), (2, 2, 2))
-        x = self.Mixed_4f(self.Mixed_4e(self.Mixed_4d(self.Mixed_4c(self.Mixed_4b(x)))))
-        x = self.Mixed_5c(self.Mixed_5b(_pool(x, (2, 2, 2), (2, 2, 2))))
-        return functional.adaptive_avg_pool1d(x.mean(dim=(3, 4)), TIME_STEPS).transpose(1, 2).flatten(1)
+        x = _pool(self.Conv3d_1a_7x7(scaled(windows).movedim(-1, 1).contiguous()), *POOLS[0])
+        x = self.Conv3d_2c_3x3(self.Conv3d_2b_1x1(x))
+        for stage, pool in zip(self.stages(), POOLS[1:], strict=True):
+            x = nn.Sequential(*stage)(_pool(x, *pool))
+        return as_rows(x.mean(dim=(3, 4)))
+
+    def stages(self) -> list[list[Mixed]]:
+        blocks = [module for module in self.children() if isinstance(module, Mixed)]
+        return [blocks[:2], blocks[2:7], blocks[7:]]
 
     def labels(self, rows: np.ndarray) -> dict[str, float]:
         """The three likeliest Kinetics-400 classes of a whole video, from its rows."""
@@ -94,15 +116,7 @@ class I3D(nn.Module):
         return {names[index]: round(p, 4) for p, index in zip(best.values.tolist(), best.indices, strict=True)}
 
 
-def load_rgb(path: Path) -> I3D:
-    return _load(path, channels=3)
-
-
-def load_flow(path: Path) -> I3D:
-    return _load(path, channels=2)
-
-
-def _load(path: Path, channels: int) -> I3D:
+def load(path: Path, channels: int) -> I3D:
     network = I3D(channels)
     network.load_state_dict(read_state(path))
-    return network.eval().to(memory_format=torch.channels_last_3d)
+    return network.eval()

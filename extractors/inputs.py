@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from extractors.clip import Window
-from extractors.flow import PairCache, direction_histogram, dis_flow, tvl1_flow
+from extractors.flow import PairCache, direction_histogram, dis_flow
 from extractors.windows import patch_starts
 
 Prepare = Callable[[Window], np.ndarray]
@@ -28,7 +28,9 @@ def cropped_frames() -> Prepare:
 
 def cropped_flow() -> Prepare:
     """float32 [frames, 224, 224, 2], in [-1, 1]"""
-    pairs = PairCache(lambda first, second: scaled_crop(tvl1_flow(first, second)))
+    from extractors.tvl1 import tvl1_flow  # numba takes a moment to load
+
+    pairs = PairCache(lambda first, second: scaled_crop(tvl1_flow(first, second)), threads=cv2.getNumThreads())
     return lambda window: np.stack(pairs.of(window))
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from data.features import Windowing
+from extractors import tvl1
 from extractors.clip import sliding_windows
 from extractors.flow import DIRECTIONS, PairCache, direction_histogram, dis_flow
 from extractors.probe import probe
@@ -21,3 +22,14 @@ def test_overlapping_windows_compute_each_frame_pair_once(clock_clip):
     pairs = PairCache(lambda first, second: calls.append(1) or len(calls) - 1)
     results = [pairs.of(window) for window in sliding_windows(probe(clock_clip), Windowing(stride=4))]
     assert results == [list(range(first, first + 16)) for first in range(0, 85, 4)]
+
+
+@pytest.mark.parametrize("shape", [(64, 85), (85, 64)])
+def test_tvl1_is_opencvs_up_to_the_edges(shape, monkeypatch):
+    # Few steps, because each warp multiplies differences in rounding.
+    monkeypatch.setattr(tvl1, "LEVELS", 2)
+    monkeypatch.setattr(tvl1, "WARPS", 1)
+    texture = cv2.resize(np.random.default_rng(0).integers(0, 255, (16, 16), np.uint8), shape)
+    pair = texture, np.roll(texture, (1, -2), (0, 1))
+    wanted = cv2.optflow.DualTVL1OpticalFlow.create(nscales=2, warps=1).calc(*pair, None)
+    assert np.abs(tvl1.tvl1_flow(*pair) - wanted).max() < 0.005

@@ -1,6 +1,7 @@
 """Parity with the published network definitions."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from data.errors import UserError
 from data.features import Windowing
 from extractors import i3d, inputs, vggish
 from extractors.clip import sliding_windows
-from extractors.flow import tvl1_flow
+from extractors.i3d_fast import FastI3D
 from extractors.networks import Network
 from extractors.probe import probe
 from extractors.table import EXTRACTORS
+from extractors.tvl1 import tvl1_flow
 
 
 def relative_error(ours, golden):
@@ -38,7 +40,16 @@ def test_i3d_flow_gives_the_golden_row(shared, paper_weights):
 
 def test_tvl1_gives_the_golden_flow(shared):
     golden = np.load(shared / "golden/i3d_flow.npz")
-    assert np.linalg.norm(tvl1_flow(*golden["grey"][:2]) - golden["flow"][0], axis=-1).mean() < 0.01
+    flows = np.stack([tvl1_flow(*pair) for pair in pairwise(golden["grey"])])
+    assert np.linalg.norm(flows - golden["flow"], axis=-1).mean() < 0.01
+
+
+@pytest.mark.parametrize("frames", [1, 5, 18, 32])
+def test_the_fast_i3d_equals_the_plain_one_for_any_window(frames, paper_weights):
+    plain = i3d.load(paper_weights / "rgb_imagenet.pt", channels=3)
+    windows = torch.rand(2, frames, 50, 64, 3, generator=torch.Generator().manual_seed(0))
+    with torch.inference_mode():
+        assert relative_error(FastI3D(plain)(windows), plain(windows)) < 1e-4
 
 
 def test_log_mel_and_vggish_give_the_golden_values(shared, paper_weights):
@@ -64,7 +75,7 @@ def test_a_file_in_the_published_layout_and_older_format_loads_unchanged(shared,
     layout = json.loads((shared / "golden/layouts.json").read_text())["rgb_imagenet.pt"]
     state = {key: torch.rand(shape) for key, shape in layout.items()}
     torch.save(state, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    loaded = i3d.load_rgb(tmp_path / "old.pt").state_dict()
+    loaded = i3d.load(tmp_path / "old.pt", channels=3).state_dict()
     assert all(torch.equal(loaded[key], value) for key, value in state.items())
 
 

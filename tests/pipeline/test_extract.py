@@ -26,10 +26,11 @@ def test_the_cricket_clip_is_five_rows_of_playing_cricket(cli, shared, paper_wei
     arrays = {path.parent.name: np.load(path) for path in (tmp_path / "out").rglob("*.npy")}
     shapes = {name: array.shape for name, array in arrays.items()}
     assert shapes == {"rgb": (5, 2048), "flow": (5, 2048), "audio": (5, 128), "times": (5, 2)}
-    for stream in ("rgb", "flow"):
+    # TV-L1 turns differences in rounding into hundredths of a pixel, and its row here starts from the frames.
+    for stream, tolerance in [("rgb", 1e-4), ("flow", 1e-3)]:
         golden = np.load(shared / f"golden/i3d_{stream}.npz")["row"]
         assert arrays[stream].dtype == np.float32
-        assert np.linalg.norm(arrays[stream][2] - golden) < 1e-4 * np.linalg.norm(golden)
+        assert np.linalg.norm(arrays[stream][2] - golden) < tolerance * np.linalg.norm(golden)
 
 
 def test_an_unchanged_folder_is_neither_read_nor_given_a_model(cli, videos):
