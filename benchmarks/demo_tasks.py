@@ -1,6 +1,6 @@
 """Trains GPT-2 with the paper's tasks and settings on the demo's clips, and asks about the unseen ones.
 
-    python benchmarks/demo_tasks.py work-demo    # the workspace of a finished `pipeline demo`
+python -m benchmarks.demo_tasks work-demo    # the workspace of a finished `pipeline demo`
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pipeline import console
 from pipeline.demo import UNSEEN_CLIPS
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
-from pipeline.train import train
+from pipeline.train import Sources, train
 from pipeline.workspace import Workspace
 
 RUNS = {
@@ -34,7 +34,7 @@ def shares(texts: list[str]) -> list[str]:
 
 def results(workspace: Workspace, name: str) -> list[list[str]]:
     settings = TrainSettings.model_validate(RUNS[name])
-    train(workspace, name, settings)
+    train(workspace, name, settings, Sources())
     run = Run(workspace.run_folder(name))
     ways = {"answers, no caption given": False} if settings.uses_video else {}
     ways |= {"answers, caption given": True} if settings.setting != "video" else {}

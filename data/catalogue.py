@@ -9,28 +9,10 @@ from pydantic import BaseModel, Field
 from data.errors import UserError, name_some
 from data.files import Document, file_sha256
 
-VIDEO_SUFFIXES = frozenset(
-    f".{name}"
-    for name in [
-        "3gp",
-        "asf",
-        "avi",
-        "flv",
-        "m2ts",
-        "m4v",
-        "mkv",
-        "mov",
-        "mp4",
-        "mpeg",
-        "mpg",
-        "mts",
-        "mxf",
-        "ogv",
-        "ts",
-        "webm",
-        "wmv",
-    ]
-)
+VIDEO_SUFFIXES = frozenset({
+    ".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4",
+    ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
+})  # fmt: skip
 
 
 class HashedFile(BaseModel, frozen=True):

@@ -7,7 +7,7 @@ import numpy as np
 
 from data.dialogues import Turn
 from data.errors import UserError
-from models.decoding import decode
+from models.decoding import PromptMemory, decode
 from models.model import DialogueModel
 from models.packing import group_by_size, merge
 from models.sequence import Example, recent
@@ -25,7 +25,9 @@ class Question:
     text: str
 
 
-def answer(model: DialogueModel, questions: Sequence[Question], settings: DecodeSettings) -> list[str]:
+def answer(
+    model: DialogueModel, questions: Sequence[Question], settings: DecodeSettings, memory: PromptMemory | None = None
+) -> list[str]:
     """The answers, in the style of the training text."""
     prompts, videos = [], []
     for question in questions:
@@ -33,7 +35,7 @@ def answer(model: DialogueModel, questions: Sequence[Question], settings: Decode
         history = recent(question.history, model.card.settings.history)
         prompts.append(model.builder.prompt(0 if rows is None else len(rows), question.caption, history, question.text))
         videos.append(rows)
-    return _continue(model, prompts, videos, settings)
+    return _continue(model, prompts, videos, settings, memory)
 
 
 def write_captions(model: DialogueModel, videos: Sequence[np.ndarray]) -> list[str]:
@@ -49,13 +51,14 @@ def _continue(
     prompts: Sequence[Example],
     videos: Sequence[np.ndarray | None],
     settings: DecodeSettings,
+    memory: PromptMemory | None = None,
 ) -> list[str]:
     settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, model.builder.answer_room)})
     trees = [merge([prompt], rows)[0] for prompt, rows in zip(prompts, videos, strict=True)]
     growth = settings.max_tokens * (settings.beams if settings.method == "beam" else 1)
     texts = [""] * len(trees)
     for group in group_by_size([len(tree) + growth for tree in trees], _BATCH_POSITIONS):
-        written = decode(model.network, [trees[index] for index in group], model.builder.eos, settings)
+        written = decode(model.network, [trees[index] for index in group], model.builder.eos, settings, memory)
         for index, tokens in zip(group, written, strict=True):
             texts[index] = model.builder.text(tokens)
     return texts
@@ -68,9 +71,12 @@ class Conversation:
     caption: str
     settings: DecodeSettings
     history: list[Turn] = field(default_factory=list)
+    memory: PromptMemory = field(default_factory=PromptMemory)
 
     def ask(self, text: str) -> str:
         """The answer, as ordinary text."""
-        [reply] = answer(self.model, [Question(self.rows, self.caption, self.history, text)], self.settings)
+        [reply] = answer(
+            self.model, [Question(self.rows, self.caption, self.history, text)], self.settings, self.memory
+        )
         self.history.append(Turn(text, (reply,)))
         return to_reader(reply, self.model.card.text_style)

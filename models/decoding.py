@@ -1,6 +1,8 @@
 """Beam search, greedy search and nucleus sampling, batched, over a key-value cache."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 import torch
@@ -11,6 +13,24 @@ from models.packing import Batch, Tree, collate
 from models.settings import DecodeSettings
 
 
+class PromptMemory:
+    """The cache of the last prompt about one video. A follow-up encodes only what differs from it."""
+
+    def __init__(self) -> None:
+        self.cache = DynamicCache()
+        self.tokens: list[int] = []
+
+    def take(self, prompt: Tree) -> tuple[DynamicCache, int]:
+        """A cache of the prompt's known beginning, and its length. The caller says what it then holds."""
+        tokens, self.tokens = self.tokens, []  # so that an interrupted pass leaves nothing behind
+        known = len(list(takewhile(bool, map(eq, tokens, prompt.tokens[:-1]))))
+        if not known:
+            self.cache = DynamicCache()
+        for layer in self.cache.layers:  # one by one: an interrupted step leaves them of unequal length
+            layer.crop(known - layer.get_seq_length())
+        return self.cache, known
+
+
 class _Continuations:
     """The hypotheses of several prompts, with one cache row a prompt.
 
@@ -18,12 +38,16 @@ class _Continuations:
     So the prompt is encoded once, and the cache is never copied for a beam or reordered.
     """
 
-    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree]) -> None:
-        self.network, self.cache = network, DynamicCache()
+    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree], memory: PromptMemory | None) -> None:
+        assert memory is None or len(prompts) == 1
+        self.network = network
+        self.cache, known = memory.take(prompts[0]) if memory else (DynamicCache(), 0)
         batch = collate(prompts).to(network.device)
         self.alive = torch.arange(len(prompts), device=network.device)  # indices into `prompts`
         ends = torch.tensor([len(prompt) - 1 for prompt in prompts], device=network.device)
-        self.hidden = network(batch, self.cache)[self.alive, ends][:, None]  # [B, hypotheses, H]
+        self.hidden = network(batch.after(known), self.cache)[self.alive, ends - known][:, None]  # [B, hypotheses, H]
+        if memory:
+            memory.tokens = prompts[0].tokens
         self.visible = batch.visible[self.alive, ends][:, None]  # [B, hypotheses, S]
         self.segments = batch.segments[self.alive, ends][:, None]
         self.positions = ends[:, None]
@@ -41,20 +65,22 @@ class _Continuations:
         itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand(len(rows), -1, -1)
         self.visible = torch.cat([self.visible[rows, parents], itself], dim=2)
         self.tokens = torch.cat([self.tokens[rows, parents], tokens[..., None]], dim=2)
-        self.alive, self.segments, self.positions = (
-            self.alive[keep],
-            self.segments[keep],
-            self.positions[keep] + 1,
-        )
+        self.alive, self.segments, self.positions = self.alive[keep], self.segments[keep], self.positions[keep] + 1
         segments, positions = self.segments.expand_as(tokens), self.positions.expand_as(tokens)
         self.hidden = self.network(Batch(tokens, segments, positions, self.visible, torch.empty(0)), self.cache)
 
 
 @torch.inference_mode()
-def decode(network: DialogueNetwork, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:
+def decode(
+    network: DialogueNetwork,
+    prompts: Sequence[Tree],
+    eos: int,
+    settings: DecodeSettings,
+    memory: PromptMemory | None = None,
+) -> list[list[int]]:
     """For each prompt, from 1 to `max_tokens` tokens, without `[eos]`."""
     search = _beam_search if settings.method == "beam" else _single_path
-    return search(_Continuations(network, prompts), prompts, eos, settings)
+    return search(_Continuations(network, prompts, memory), prompts, eos, settings)
 
 
 def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:

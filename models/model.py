@@ -20,6 +20,7 @@ from data.hub import hub_problem
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.network import DialogueNetwork
 from models.sequence import Segment, SequenceBuilder
+from models.thin_products import arrange_for_decoding
 
 transformers.utils.logging.disable_progress_bar()
 
@@ -74,6 +75,7 @@ class DialogueModel:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "DialogueModel":
+        """A trained model, ready to answer."""
         card = ModelCard.read(folder / CARD_FILE)
         Document.read_header(folder / WEIGHTS_FILE)
         try:
@@ -88,6 +90,8 @@ class DialogueModel:
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedFileError(folder, str(error).splitlines()[0]) from error
         model.network.to(device).eval()
+        if device.type == "cpu":
+            arrange_for_decoding(model.network.backbone)
         return model
 
     @classmethod

@@ -5,7 +5,7 @@ and with it every loss and gradient, is that of the separate examples.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,11 @@ class Batch:
     positions: torch.Tensor  # [B, L]
     visible: torch.Tensor  # bool [B, L, S]: what each position attends to
     rows: torch.Tensor  # [B, T, D]; empty if no position is a row
+
+    def after(self, known: int) -> "Batch":
+        """Without the first `known` positions, which a cache holds."""
+        names = ("tokens", "segments", "positions", "visible")
+        return replace(self, **{name: getattr(self, name)[:, known:] for name in names})
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(getattr(self, part.name).to(device) for part in fields(self)))

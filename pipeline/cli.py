@@ -57,28 +57,12 @@ def _print(as_json: bool, value: Any, text: str) -> None:
 
 
 def _print_outcome(workspace: Workspace, outcome: "Outcome", as_json: bool) -> None:
-    from pipeline.status import FEW_VIDEOS, video_facts, videos_table
+    from pipeline.status import outcome_report
 
-    store = workspace.store(outcome.feature_set)
-    listed = outcome.ready if as_json or len(outcome.ready) <= FEW_VIDEOS else {}
-    videos = [video_facts(store, name, entry) for name, entry in listed.items()]
-    counts = {"computed": outcome.computed, "reused": len(outcome.ready) - outcome.computed}
-    lines = [
-        f"Features {outcome.feature_set.describe()}: {counts['computed']:,} new, "
-        f"{counts['reused']:,} already done, {len(outcome.failures):,} failed.",
-        videos_table(videos, outcome.feature_set),
-        f"Next: {workspace.train_command()}" if outcome.ready else "",
-    ]
-    value = {"features": outcome.feature_set.key, **counts, "failures": outcome.failures, "videos": videos}
-    _print(as_json, value, "\n".join(filter(None, lines)))
+    _print(as_json, *outcome_report(workspace, outcome, each=as_json))
     if outcome.failures:
-        _note_failures(outcome)
+        outcome.note_failures()
         raise UserError(f"{console.count(len(outcome.failures), 'file')} failed. Replace or remove, then run again.")
-
-
-def _note_failures(outcome: "Outcome") -> None:
-    for path, cause in outcome.failures.items():
-        console.note(f"Failed {path}: {cause}.")
 
 
 @command
@@ -124,31 +108,16 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train the dialogue model, or resume its training."""
-    from pipeline.train import train
+    from pipeline.train import Sources, train
 
     workspace, recipe = Workspace(work), read_recipe(config)
-    run = Run(workspace.run_folder(name or DEFAULT_RUN))
+    run, sources = Run(workspace.run_folder(name or DEFAULT_RUN)), Sources(dialogs, valid, features)
     if name and not config and not overwrite and run.has_work() and (earlier := run.record()):
-        # Naming a run is enough to resume it.
-        recipe = Recipe(train=earlier.settings.model_dump())
-        dialogs, valid = (
-            dialogs or Path(earlier.dialogs),
-            valid or (Path(earlier.valid) if earlier.valid else None),
-        )
-        features = features or (earlier.feature_set.key if earlier.feature_set else None)
+        recipe, sources = Recipe(train=earlier.settings.model_dump()), sources.or_those_of(earlier)  # the name resumes
     flags = given(setting=setting, tasks=tasks, recaption=recaption, history=history, backbone=backbone)
     flags |= given(epochs=epochs, max_steps=max_steps, seed=seed)
     settings = recipe.under(Recipe(train=flags)).train_settings()
-    progress = train(
-        workspace,
-        run.name,
-        settings,
-        dialogs=dialogs,
-        valid=valid,
-        features=features,
-        device=device,
-        overwrite=overwrite,
-    ).progress
+    progress = train(workspace, run.name, settings, sources, device, overwrite).progress
     subject = ["--video", "FILE"] if settings.uses_video else ["--caption", "TEXT"]
     _print(
         as_json,
@@ -204,8 +173,7 @@ def generate(
         Option(help="The dialogues' captions, none, or ones that the model writes. Default: as it was trained."),
     ] = None,
     shuffle_videos: Annotated[
-        bool,
-        Option("--shuffle-videos", help="The grounding control: give each dialogue another one's video."),
+        bool, Option("--shuffle-videos", help="The grounding control: give each dialogue another one's video.")
     ] = False,
     every_turn: Annotated[bool, Option("--every-turn", help="Answer every question, not just the last.")] = False,
     answers_only: Annotated[bool, Option("--answers-only", help="Leave questions and history out.")] = False,
@@ -293,6 +261,7 @@ def run(
     from pipeline.extract import extract
     from pipeline.feature_choice import FeatureOptions
     from pipeline.metrics import require_java
+    from pipeline.train import Sources
 
     workspace = Workspace(work)
     flags = given(setting=setting, tasks=tasks, recaption=recaption, history=history, backbone=backbone)
@@ -302,9 +271,9 @@ def run(
     outcome = None
     if videos and (table or recipe.train_settings().uses_video):
         outcome = extract(workspace, videos, FeatureOptions(features, streams, weights, window, stride, fps), device)
-        _note_failures(outcome)
+        outcome.note_failures()
         features = outcome.feature_set.key
-    inputs = experiment.Inputs(dialogs, valid, test, references, rules, features, device)
+    inputs = experiment.Inputs(Sources(dialogs, valid, features), test, references, rules, device)
     if table:
         report = tables.run_table(workspace, table, recipe, inputs, name, overwrite)
     else:
@@ -340,9 +309,7 @@ def export(
 
     report = export(Workspace(work), output, features, overwrite)
     _print(
-        as_json,
-        report,
-        f"Exported {report['features']} of {console.count(report['exported'], 'video')} to {output}.",
+        as_json, report, f"Exported {report['features']} of {console.count(report['exported'], 'video')} to {output}."
     )
 
 

@@ -53,11 +53,7 @@ class Meter:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self.title, self.total, self.first = title, total, done
         self.started = self.logged = time.monotonic()
-        columns = (
-            TextColumn(title, markup=False),
-            BarColumn(20),
-            TextColumn("{task.description}", markup=False),
-        )
+        columns = (TextColumn(title, markup=False), BarColumn(20), TextColumn("{task.description}", markup=False))
         self.bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
         self.task = self.bar.add_task("", total=total, completed=done)
 

@@ -18,7 +18,7 @@ from pipeline.extract import extract
 from pipeline.feature_choice import FeatureOptions
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
-from pipeline.train import train
+from pipeline.train import Sources, train
 from pipeline.workspace import Workspace
 
 RUN = "demo"
@@ -43,7 +43,7 @@ def demo(workspace: Workspace, device: str | None) -> dict[str, Any]:
     for path, cause in extract(workspace, videos, FeatureOptions(features="light"), device).failures.items():
         raise UserError(f"Cannot use {path}: {cause}.")
     console.note(f"3/5 {workspace.command('train', '--run', RUN)}")
-    train(workspace, RUN, TrainSettings(), device=device)
+    train(workspace, RUN, TrainSettings(), Sources(), device)
 
     console.note("4/5 Asking about unseen clips, with the right videos and with shuffled ones.")
     accuracy = {
@@ -87,12 +87,7 @@ def as_text(report: dict[str, Any]) -> str:
     for kind, choices in CHOICES.items():
         shares = accuracy["real"][kind], accuracy["shuffled"][kind], 1 / len(choices)
         rows.append([f"  {kind}", *(f"{share:.0%}" for share in shares)])
-    lines = [
-        "",
-        console.table(rows),
-        "",
-        f"{report['video']}. In truth: {to_reader(report['truth'], 'avsd')}",
-    ]
+    lines = ["", console.table(rows), "", f"{report['video']}. In truth: {to_reader(report['truth'], 'avsd')}"]
     lines += [f"> {turn['question']}\n{turn['answer']}" for turn in report["chat"]]
     return "\n".join([*lines, "", "This model knows only these shapes and sounds. Ask it yourself:", report["next"]])
 

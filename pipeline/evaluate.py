@@ -78,11 +78,7 @@ def as_text(report: dict[str, Any], labels: Sequence[str] = ("score", "other")) 
             rows.append([metric, _cell(report, metric)])
             if paired:
                 p_value = report["difference"]["p_values"][metric]
-                rows[-1] += [
-                    _cell(report["other"], metric),
-                    _cell(report["difference"], metric),
-                    f"{p_value:.3f}",
-                ]
+                rows[-1] += [_cell(report["other"], metric), _cell(report["difference"], metric), f"{p_value:.3f}"]
     lines.append(console.table(rows))
     if report["CIDEr"] is None:
         lines.append("CIDEr needs at least two answers: it weighs words by how rare they are among them.")

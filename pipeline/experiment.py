@@ -12,18 +12,16 @@ from pipeline import console, evaluate
 from pipeline.config import Recipe
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
-from pipeline.train import default_dialogs, gather, train
+from pipeline.train import Sources, default_dialogs, gather, train
 from pipeline.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Inputs:
-    dialogs: Path | None = None
-    valid: Path | None = None
+    sources: Sources
     test: Path | None = None  # None: every turn of the validation dialogues
     references: Path | None = None  # None: the answers in the dialogues themselves
     rules: evaluate.Rules | None = None
-    features: str | None = None
     device: str | None = None
 
 
@@ -35,39 +33,23 @@ def run_experiment(
     workspace: Workspace, name: str, recipe: Recipe, inputs: Inputs, overwrite: bool = False
 ) -> dict[str, Any]:
     settings, options = recipe.train_settings(), GenerateOptions(recipe.decode_settings())
-    feature_set = workspace.feature_set(inputs.features) if settings.uses_video else None
-    dialogs = inputs.dialogs or default_dialogs(workspace)
+    feature_set = workspace.feature_set(inputs.sources.features) if settings.uses_video else None
+    dialogs = inputs.sources.dialogs or default_dialogs(workspace)
     # What would stop the scoring is found now, not after hours of training.
     if inputs.references and not inputs.test:
         raise UserError("--references goes with --test FILE, the questions that they answer.")
-    held_out = [] if inputs.test else gather(workspace, feature_set, dialogs, inputs.valid).valid
+    held_out = [] if inputs.test else gather(workspace, feature_set, dialogs, inputs.sources.valid).valid
     questions, references = _questions(inputs, [replace(d, turns=d.answered) for d in held_out])
     contents = workspace.contents(feature_set, [q.video for q in questions]) if feature_set else {}
 
-    train(
-        workspace,
-        name,
-        settings,
-        dialogs=dialogs,
-        valid=inputs.valid,
-        features=inputs.features,
-        device=inputs.device,
-        overwrite=overwrite,
-    )
+    train(workspace, name, settings, inputs.sources, inputs.device, overwrite)
     run = Run(workspace.run_folder(name))
     stem = f"{inputs.test.stem if inputs.test else 'validation'}-{options.decode.method}"
     answers, control = run.folder / "answers" / f"{stem}.json", None
     generate(workspace, run.model, questions, answers, options, device=inputs.device)
     if len(set(contents.values())) > 1:
         control = answers.with_name(f"{stem}-shuffled.json")
-        generate(
-            workspace,
-            run.model,
-            questions,
-            control,
-            replace(options, shuffle_videos=True),
-            device=inputs.device,
-        )
+        generate(workspace, run.model, questions, control, replace(options, shuffle_videos=True), device=inputs.device)
 
     rules = inputs.rules or evaluate.default_rules(references, inputs.references)
     key = key_of([[file_sha256(path) for path in (answers, control) if path], asdict(references), rules])

@@ -34,6 +34,10 @@ class Outcome:
     computed: int
     failures: dict[str, str]  # a file's path -> the cause
 
+    def note_failures(self) -> None:
+        for path, cause in self.failures.items():
+            console.note(f"Failed {path}: {cause}.")
+
 
 def extract(
     workspace: Workspace,

@@ -76,11 +76,7 @@ def generate(
     weights = (model_folder / WEIGHTS_FILE).absolute()
     known[str(weights)] = HashedFile.of(weights, known.get(str(weights)))
     workspace.remember(weight_files=known)
-    recipe = {
-        "decode": options.decode.model_dump(),
-        "captions": source,
-        "shuffled_videos": options.shuffle_videos,
-    }
+    recipe = {"decode": options.decode.model_dump(), "captions": source, "shuffled_videos": options.shuffle_videos}
     key = key_of([known[str(weights)].sha256, recipe, contents, [asdict(dialogue) for dialogue in dialogues]])
     saved = workspace.root / "answers" / f"{key}.json"
     done = Answers.read_or_new(saved)

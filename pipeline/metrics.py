@@ -31,14 +31,7 @@ def require_java() -> None:
 def tokenise(texts: Sequence[str]) -> list[str]:
     """The PTB tokeniser, lower-casing, with punctuation dropped."""
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
-    command = [
-        *_JAVA,
-        "-cp",
-        jar.name,
-        "edu.stanford.nlp.process.PTBTokenizer",
-        "-preserveLines",
-        "-lowerCase",
-    ]
+    command = [*_JAVA, "-cp", jar.name, "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     # A line break of any kind would shift all later answers, and a bar is METEOR's separator.
     lines = "".join(" ".join(text.replace("|", " ").split()) + "\n" for text in texts)
     result = subprocess.run(command, input=lines.encode(errors="replace"), capture_output=True, cwd=jar.parent)

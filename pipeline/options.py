@@ -28,8 +28,7 @@ Valid = Annotated[Path | None, Option(metavar="FILE", help="Validation dialogues
 NewRun = Annotated[str | None, Option("--run", metavar="NAME", help="The run's name. Default: default.")]
 Config = Annotated[str | None, Option(metavar="FILE", help="A recipe: a TOML file, or a name such as paper.")]
 Setting = Annotated[
-    Literal["text", "text+video", "video"] | None,
-    Option(help="What answers are given from. Default: text+video."),
+    Literal["text", "text+video", "video"] | None, Option(help="What answers are given from. Default: text+video.")
 ]
 Tasks = Annotated[str | None, Option(help="Some of rlm,vasm,clm, with weights as in rlm,vasm=0.5. Default: rlm.")]
 Recaption = Annotated[
@@ -42,8 +41,7 @@ MaxSteps = Annotated[int | None, Option(help="Train for at most this many steps.
 Seed = Annotated[int | None, Option(help="Default: 0.")]
 
 TrainedRun = Annotated[
-    str | None,
-    Option("--run", metavar="NAME", help="A run, or a model folder. Default: the last one trained."),
+    str | None, Option("--run", metavar="NAME", help="A run, or a model folder. Default: the last one trained.")
 ]
 Method = Annotated[Literal["beam", "greedy", "nucleus"] | None, Option("--decoding", help="Default: beam.")]
 Beams = Annotated[int | None, Option(help="Default: 5.")]

@@ -8,6 +8,7 @@ from data.catalogue import Catalogue, Entry
 from data.features import FeatureSet
 from data.store import FeatureStore
 from pipeline import console
+from pipeline.extract import Outcome
 from pipeline.runs import all_runs
 from pipeline.workspace import Workspace
 
@@ -32,6 +33,22 @@ def status(workspace: Workspace, each: bool) -> dict[str, Any]:
         ],
     }
     return report | {"next": _next_command(workspace, report, sets)}
+
+
+def outcome_report(workspace: Workspace, outcome: Outcome, each: bool) -> tuple[dict[str, Any], str]:
+    """What `extract` or `import` did, as a value and as text."""
+    store = workspace.store(outcome.feature_set)
+    listed = outcome.ready if each or len(outcome.ready) <= FEW_VIDEOS else {}
+    videos = [video_facts(store, name, entry) for name, entry in listed.items()]
+    counts = {"computed": outcome.computed, "reused": len(outcome.ready) - outcome.computed}
+    lines = [
+        f"Features {outcome.feature_set.describe()}: {counts['computed']:,} new, "
+        f"{counts['reused']:,} already done, {len(outcome.failures):,} failed.",
+        videos_table(videos, outcome.feature_set),
+        f"Next: {workspace.train_command()}" if outcome.ready else "",
+    ]
+    value = {"features": outcome.feature_set.key, **counts, "failures": outcome.failures, "videos": videos}
+    return value, "\n".join(filter(None, lines))
 
 
 def video_facts(store: FeatureStore, name: str, entry: Entry) -> dict[str, Any]:

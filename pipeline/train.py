@@ -1,6 +1,7 @@
 """The train stage: gather the data, see whether the run is new, resumed or done, and train it."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,33 @@ from pipeline.runs import Run, RunRecord, TrainingData
 from pipeline.workspace import Workspace, exclusive
 
 
+@dataclass(frozen=True)
+class Sources:
+    """What to learn from. None stands for the workspace's default."""
+
+    dialogs: Path | None = None
+    valid: Path | None = None
+    features: str | None = None
+
+    def or_those_of(self, run: RunRecord) -> "Sources":
+        return Sources(
+            self.dialogs or Path(run.dialogs),
+            self.valid or (Path(run.valid) if run.valid else None),
+            self.features or (run.feature_set.key if run.feature_set else None),
+        )
+
+
 def train(
     workspace: Workspace,
     name: str,
     settings: TrainSettings,
-    *,
-    dialogs: Path | None = None,
-    valid: Path | None = None,
-    features: str | None = None,
+    sources: Sources,
     device: str | None = None,
     overwrite: bool = False,
 ) -> RunRecord:
     run = Run(workspace.run_folder(name))
-    feature_set = workspace.feature_set(features) if settings.uses_video else None
-    dialogs = dialogs or default_dialogs(workspace)
+    feature_set = workspace.feature_set(sources.features) if settings.uses_video else None
+    dialogs, valid = sources.dialogs or default_dialogs(workspace), sources.valid
     data = gather(workspace, feature_set, dialogs, valid)
     if "clm" in settings.tasks and not any(dialogue.caption for dialogue in data.train):
         raise UserError(f"The task clm learns captions, and {dialogs} has none. Add them, or leave out clm.")

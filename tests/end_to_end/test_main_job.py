@@ -74,9 +74,9 @@ def test_the_terminal_chat_has_line_editing_and_survives_an_empty_line_and_ctrl_
 def test_the_conversation_keeps_its_history_until_it_is_reset(trained, monkeypatch):
     real, histories = answering.answer, []
 
-    def answer(model, questions, settings):
+    def answer(model, questions, *others):
         histories.append([turn.question for turn in questions[0].history])
-        return real(model, questions, settings)
+        return real(model, questions, *others)
 
     monkeypatch.setattr(answering, "answer", answer)
     trained("chat", "--video", trained.video, stdin="one\n\ntwo\nthree\n/reset\nfour\n")

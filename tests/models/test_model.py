@@ -21,7 +21,9 @@ def test_a_saved_model_works_from_another_place_with_its_normalisation(make_mode
     model.save(tmp_path / "here")
     loaded = DialogueModel.load((tmp_path / "here").rename(tmp_path / "there"), torch.device("cpu"))
     batches = [collate(merge([m.builder.prompt(6, "a shape", [], "what ?")], rows)) for m in (model, loaded)]
-    assert torch.equal(model.network(batches[0]), loaded.network(batches[1]))
+    assert torch.allclose(
+        *(m.network.logits(m.network(b)) for m, b in zip((model, loaded), batches, strict=True)), atol=1e-5
+    )
     assert loaded.card == model.card
 
 

@@ -3,8 +3,10 @@ from collections import Counter
 import pytest
 import torch
 
+from models.answering import Conversation, Question, answer
 from models.decoding import decode, nucleus_sample
 from models.packing import merge
+from models.sequence import FIRST_ROW
 from models.settings import DecodeSettings
 from tests.models import plain
 
@@ -35,13 +37,13 @@ def test_cached_batched_beam_search_returns_what_a_plain_one_does(beams, bonus, 
     settings = DecodeSettings(max_tokens=8, beams=beams, length_bonus=bonus)
     wanted = [plain.beam_search(model.network, p, rows, model.builder.eos, settings) for p, rows in prompts]
     assert decoded(model, prompts, beams=beams, length_bonus=bonus) == wanted
-    assert len({len(answer) for answer in wanted}) > 1, "prompts must leave the batch at different steps"
+    assert len({len(tokens) for tokens in wanted}) > 1, "prompts must leave the batch at different steps"
 
 
 def test_greedy_search_takes_the_likeliest_token(model, prompts):
-    for (prompt, rows), answer in zip(prompts, decoded(model, prompts, method="greedy"), strict=True):
-        for place, token in enumerate([*answer, model.builder.eos][:8]):
-            scores = plain.next_token(model.network, prompt, answer[:place], rows)
+    for (prompt, rows), written in zip(prompts, decoded(model, prompts, method="greedy"), strict=True):
+        for place, token in enumerate([*written, model.builder.eos][:8]):
+            scores = plain.next_token(model.network, prompt, written[:place], rows)
             if place == 0:
                 scores[model.builder.eos] = -torch.inf
             assert scores.argmax() == token
@@ -57,3 +59,26 @@ def test_the_nucleus_is_the_smallest_set_that_reaches_p():
     logits = torch.tensor([0.05, 0.5, 0.15, 0.3]).log().expand(950, -1)
     tokens = nucleus_sample(logits, 0.9, (torch.arange(950) + 0.5) / 950)
     assert Counter(tokens.tolist()) == {1: 500, 3: 300, 2: 150}
+
+
+def test_follow_ups_reuse_the_cache_and_answer_as_a_fresh_pass_does(model, make_dialogue, make_rows):
+    dialogue, settings, videos_seen = make_dialogue(7), DecodeSettings(max_tokens=6), []
+    conversation = Conversation(model, make_rows(40), dialogue.caption, settings)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    for index, turn in enumerate(dialogue.turns):
+        [wanted] = answer(
+            model, [Question(conversation.rows, dialogue.caption, conversation.history, turn.question)], settings
+        )
+        if index == 5:
+            with (
+                model.network.backbone.transformer.h[1].register_forward_pre_hook(interrupt),
+                pytest.raises(KeyboardInterrupt),
+            ):
+                conversation.ask("red")
+        with model.network.register_forward_pre_hook(lambda _, given: videos_seen.append(FIRST_ROW in given[0].tokens)):
+            conversation.ask(turn.question)
+        assert conversation.history[-1].answer == wanted
+    assert sum(videos_seen) == 2, "the video is encoded at first, and again after the interruption"

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,7 +36,12 @@ def corpus(tmp_path_factory, tiny_backbone):
     recipe = f'[train]\nbackbone = "{tiny_backbone}"\nlearning_rate = 3e-3\nnew_layer_rate = 1e-2\n'
     (folder / "tiny.toml").write_text(recipe + "train_word_embeddings = true\n")
     training = ["--dialogs", folder / "train.json", "--config", folder / "tiny.toml"]
-    return SimpleNamespace(folder=folder, imports=imports, training=training, unseen=unseen)
+
+    def accuracy(texts):
+        asked = product(unseen, CHOICES)
+        return np.mean([clip.is_stated(kind, text) for (clip, kind), text in zip(asked, texts, strict=True)])
+
+    return SimpleNamespace(folder=folder, imports=imports, training=training, accuracy=accuracy)
 
 
 @pytest.fixture

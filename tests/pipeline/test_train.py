@@ -1,13 +1,11 @@
 import json
 import signal
-from itertools import product
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from data.demo_clips import CHOICES
 from models.trainer import Trainer
 from pipeline import training_loop
 from pipeline.train import gather
@@ -28,11 +26,6 @@ def generated(cli, corpus, *options):
     return json.loads((cli.work / "out.json").read_text())["dialogs"]
 
 
-def accuracy(corpus, texts):
-    asked = product(corpus.unseen, CHOICES)
-    return np.mean([clip.is_stated(kind, text) for (clip, kind), text in zip(asked, texts, strict=True)])
-
-
 def answers(entries):
     return [entry["dialog"][-1]["answer"] for entry in entries]
 
@@ -40,15 +33,15 @@ def answers(entries):
 @pytest.mark.parametrize("options", [[], ["--tasks", "rlm,vasm=0.5"], ["--setting", "video", "--history", 0]], ids=str)
 def test_answers_come_from_the_video_and_fall_to_chance_when_it_is_shuffled(options, imported, corpus):
     imported("train", *corpus.training, *options)
-    assert accuracy(corpus, answers(generated(imported, corpus))) >= 0.9
-    assert accuracy(corpus, answers(generated(imported, corpus, "--shuffle-videos"))) < 0.45
+    assert corpus.accuracy(answers(generated(imported, corpus))) >= 0.9
+    assert corpus.accuracy(answers(generated(imported, corpus, "--shuffle-videos"))) < 0.45
 
 
 def test_recaptioning_writes_the_facts_and_answers_from_them(imported, corpus):
     imported("train", *corpus.training, "--setting", "video", "--tasks", "rlm,vasm,clm", "--recaption")
     entries = generated(imported, corpus)
-    assert accuracy(corpus, [entry["written_caption"] for entry in entries]) >= 0.9
-    assert accuracy(corpus, answers(entries)) >= 0.9
+    assert corpus.accuracy([entry["written_caption"] for entry in entries]) >= 0.9
+    assert corpus.accuracy(answers(entries)) >= 0.9
 
 
 def test_text_only_needs_no_video(cli, corpus):

@@ -1,0 +1,63 @@
+"""Beam search against transformers' `generate`, and the time that a follow-up question takes in `chat`."""
+
+import statistics
+import time
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from benchmarks.stand_ins import ROWS
+from benchmarks.timing import arguments, race, report
+from data.dialogues import read_dialogues
+from models.answering import Conversation
+from models.card import ModelCard
+from models.decoding import decode
+from models.model import DialogueModel
+from models.packing import merge
+from models.sequence import Example, Segment
+from models.settings import DecodeSettings, TrainSettings
+from models.thin_products import arrange_for_decoding
+
+TOKENS_IN, TOKENS_OUT = 200, 12
+
+
+@torch.inference_mode()
+def one_question(dialogue):
+    """Pretrained GPT-2 on words alone, which both can read. Neither may end early, so both do the same search."""
+    settings = TrainSettings()
+    model = DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=None, text_style="avsd"))
+    arrange_for_decoding(model.network.eval().backbone)
+    plain = AutoModelForCausalLM.from_pretrained(settings.backbone)
+    text = " ".join([dialogue.caption, *(f"{turn.question} {turn.answer}" for turn in dialogue.answered)])
+    words, eos = list(model.builder.words(f"{text} {text}")[:TOKENS_IN]), model.builder.eos
+    prompt = merge([Example(words, [Segment.USER2] * TOKENS_IN)], None)
+    lengths = {"min_new_tokens": TOKENS_OUT, "max_new_tokens": TOKENS_OUT}
+    theirs, ours, wanted, [written] = race(
+        lambda: plain.generate(torch.tensor([words]), num_beams=5, pad_token_id=eos, **lengths)[0, TOKENS_IN:].tolist(),
+        # Our search scores the end of the answer too, which takes one more step.
+        lambda: decode(model.network, prompt, eos, DecodeSettings(max_tokens=TOKENS_OUT, length_bonus=50)),
+        rounds=3,
+    )
+    report("beam 5", theirs, ours, "s", f"same answer: {written == wanted}", written == wanted)
+
+
+def follow_ups(folder, dialogue):
+    model = DialogueModel.load(folder, torch.device("cpu"))
+    rows = ROWS[:, : sum(model.card.feature_set.widths)] if model.card.feature_set else None
+    conversation, seconds = Conversation(model, rows, dialogue.caption, DecodeSettings()), []
+    for turn in dialogue.turns:
+        started = time.perf_counter()
+        conversation.ask(turn.question)
+        seconds.append(time.perf_counter() - started)
+    first, *later = seconds
+    print(f"chat: first {first:.2f} s; {len(later)} follow-ups: median {statistics.median(later):.2f} s, "
+          f"longest {max(later):.2f} s")  # fmt: skip
+
+
+parser = arguments()
+parser.add_argument("--dialogs", type=Path, required=True)
+parser.add_argument("--model", type=Path, required=True, help="A trained model's folder.")
+given = parser.parse_args()
+one_question(read_dialogues(given.dialogs)[0])
+follow_ups(given.model, read_dialogues(given.dialogs)[0])

@@ -1,0 +1,41 @@
+"""A model and dialogues of the paper's sizes, for timing without a download."""
+
+import tempfile
+
+import numpy as np
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
+
+from data.dialogues import Dialogue, Turn
+from data.features import FeatureSet, StreamSpec, Windowing
+from extractors.table import EXTRACTORS, FEATURE_SETS
+from models.card import ModelCard
+from models.model import DialogueModel
+
+ROWS = np.random.default_rng(0).random((47, 4224), np.float32)  # 30 s
+_WORDS = ["man", "walks", "into", "the", "room", "and", "sits", "down"]
+
+
+def paper_model(settings):
+    streams = {s: StreamSpec(extractor=e, width=EXTRACTORS[e].width) for s, e in FEATURE_SETS["paper"].items()}
+    feature_set = FeatureSet(name="paper", windowing=Windowing(), streams=streams)
+    torch.manual_seed(0)
+    return DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
+
+
+def untrained_model(settings):
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer = GPT2Tokenizer().train_new_from_iterator([f" {w}" for w in _WORDS], 400, show_progress=False)
+        tokenizer.save_pretrained(folder)
+        GPT2LMHeadModel(GPT2Config()).save_pretrained(folder)
+        return paper_model(settings.model_copy(update={"backbone": folder}))
+
+
+def random_dialogues(count):
+    """With AVSD's usual numbers of tokens."""
+    random = np.random.default_rng(0)
+
+    def text(tokens):
+        return " ".join(random.choice(_WORDS, tokens))
+
+    return [Dialogue("", text(52), tuple(Turn(text(9), (text(11),)) for _ in range(10))) for _ in range(count)]
