@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.timing import arguments, race, report
 from extractors.decoding import read_frames
+from extractors.flow import dis_flow
 from extractors.probe import probe
 from extractors.tvl1 import tvl1_flow
 
@@ -29,6 +30,8 @@ def compare(path, threads):
     )
     distance = np.linalg.norm(np.stack(wanted) - flows, axis=-1).mean()
     report(path.name, 1000 * theirs / PAIRS, 1000 * ours / PAIRS, "ms a pair", f"{distance:.4f} px", distance <= 0.05)
+    distance = np.linalg.norm(np.stack(wanted) - [dis_flow(*pair) for pair in pairs], axis=-1).mean()
+    print(f"  DIS is {distance:.3f} px from OpenCV's TV-L1")
 
 
 if __name__ == "__main__":

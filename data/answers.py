@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from data.dialogues import UNDISCLOSED, Dialogue, checked, parse_dialogues, read_json
+from data.dialogues import UNDISCLOSED, Dialogue, checked, parse_dialogues, read_value
 from data.errors import UserError, name_some
 
 
@@ -74,7 +74,7 @@ class _Official(BaseModel):
 def read_answers(path: Path) -> list[Item]:
     """Each dialogue's last answer. One that stands alone, with no `turn`, does not say which turn it is: -1."""
     items = []
-    for result in checked(_Results, read_json(path), path).dialogs:
+    for result in checked(_Results, read_value(path), path).dialogs:
         last = result.dialog[-1]
         turn = result.turn if result.turn is not None else len(result.dialog) - 1 or -1
         if last.answer is not None and last.answer != UNDISCLOSED:
@@ -83,7 +83,7 @@ def read_answers(path: Path) -> list[Item]:
 
 
 def read_references(path: Path) -> References:
-    value = read_json(path)
+    value = read_value(path)
     if not (isinstance(value, dict) and "annotations" in value):
         references = labelled_references(parse_dialogues(value, path))
     else:

@@ -1,4 +1,4 @@
-"""Dialogue files in the AVSD challenge's JSON form."""
+"""Dialogue files: the AVSD challenge's JSON form, JSON Lines, CSV and TSV."""
 
 import json
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from data.errors import UserError, first_problem
 from data.files import key_of, read_text
+from data.spreadsheets import parse_spreadsheet
 
 UNDISCLOSED = "__UNDISCLOSED__"
 _Schema = TypeVar("_Schema", bound=BaseModel)
@@ -54,12 +55,26 @@ class _File(BaseModel):
     dialogs: list[_FileDialogue] = Field(min_length=1)
 
 
-def read_json(path: Path) -> Any:
+def read_value(path: Path) -> Any:
+    """What a user's file holds, as the JSON value that it stands for. Its extension says which kind it is."""
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UserError(f"{path} is in a spreadsheet program's own format. Save it as CSV in UTF-8.")
+    text = read_text(path)
+    if suffix in (".csv", ".tsv"):
+        return parse_spreadsheet(text, path)
+    if suffix in (".jsonl", ".ndjson"):
+        return [_parse_json(line, path, above) for above, line in enumerate(text.split("\n")) if line.strip()]
+    return _parse_json(text, path)
+
+
+def _parse_json(text: str, path: Path, lines_above: int = 0) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise UserError(f"{path} is not valid JSON at {place}: {error.msg}.") from error
+        place = f"line {lines_above + error.lineno}, column {error.colno}"
+        hint = " If it has one dialogue a line, name it .jsonl." if error.msg == "Extra data" else ""
+        raise UserError(f"{path} is not valid JSON at {place}: {error.msg}.{hint}") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested far deeper than a dialogue file.") from error
 
@@ -73,7 +88,7 @@ def checked(schema: type[_Schema], value: Any, path: Path) -> _Schema:
 
 
 def read_dialogues(path: Path) -> list[Dialogue]:
-    return parse_dialogues(read_json(path), path)
+    return parse_dialogues(read_value(path), path)
 
 
 def parse_dialogues(value: Any, path: Path) -> list[Dialogue]:

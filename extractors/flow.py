@@ -32,8 +32,14 @@ class PairCache:
 
 
 def dis_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """uint8 [H, W] twice -> float32 [H, W, 2], in pixels."""
+    estimator: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    return estimator.calc(first, second, None)
+
+
+def coarse_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """uint8 [H, W] twice -> float32 [H / 2, W / 2, 2], in the smaller picture's pixels."""
-    return _dis().calc(cv2.pyrDown(first), cv2.pyrDown(second), None)
+    return _coarse_estimator().calc(cv2.pyrDown(first), cv2.pyrDown(second), None)
 
 
 def direction_histogram(flow: np.ndarray) -> np.ndarray:
@@ -45,7 +51,7 @@ def direction_histogram(flow: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _dis() -> Any:
+def _coarse_estimator() -> Any:
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(1)
     return estimator

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from extractors.clip import Window
-from extractors.flow import PairCache, direction_histogram, dis_flow
+from extractors.flow import PairCache, coarse_flow, direction_histogram, dis_flow
 from extractors.windows import patch_starts
 
 Prepare = Callable[[Window], np.ndarray]
@@ -34,6 +34,12 @@ def cropped_flow() -> Prepare:
     return lambda window: np.stack(pairs.of(window))
 
 
+def cropped_dis_flow() -> Prepare:
+    """float32 [frames, 224, 224, 2], in [-1, 1]"""
+    pairs = PairCache(lambda first, second: scaled_crop(dis_flow(first, second)), threads=cv2.getNumThreads())
+    return lambda window: np.stack(pairs.of(window))
+
+
 def scaled_crop(flow: np.ndarray) -> np.ndarray:
     return _centre(flow).clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS) / MAX_FLOW_PIXELS
 
@@ -50,7 +56,7 @@ def middle_frame() -> Prepare:
 
 def pooled_flow() -> Prepare:
     """float32 [128]: the root of the speed, in short sides a second, by region and direction."""
-    pairs = PairCache(lambda first, second: direction_histogram(dis_flow(first, second)))
+    pairs = PairCache(lambda first, second: direction_histogram(coarse_flow(first, second)))
     return lambda window: np.sqrt(np.mean(pairs.of(window), axis=0) * window.windowing.fps)
 
 

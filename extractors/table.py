@@ -28,6 +28,7 @@ WHISPER = HubModel("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc
 EXTRACTORS = {
     "i3d": Extractor(2048, "cropped_frames", "extractors.i3d_fast:load_rgb", I3D_RGB, cpu_batch=1),
     "tvl1-i3d": Extractor(2048, "cropped_flow", "extractors.i3d_fast:load_flow", I3D_FLOW, cpu_batch=1),
+    "dis-i3d": Extractor(2048, "cropped_dis_flow", "extractors.i3d_fast:load_flow", I3D_FLOW, cpu_batch=1),
     "vggish": Extractor(128, "vggish_patches", "extractors.vggish:load", VGGISH),
     "dinov2": Extractor(768, "middle_frame", "extractors.dinov2:load", DINOV2),
     "dis-pooled": Extractor(128, "pooled_flow"),
@@ -36,5 +37,6 @@ EXTRACTORS = {
 
 FEATURE_SETS: dict[str, dict[Stream, str]] = {
     "paper": {"rgb": "i3d", "flow": "tvl1-i3d", "audio": "vggish"},
+    "paper-dis": {"rgb": "i3d", "flow": "dis-i3d", "audio": "vggish"},
     "light": {"rgb": "dinov2", "flow": "dis-pooled", "audio": "whisper"},
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from data.answers import result_entry
 from data.catalogue import HashedFile
-from data.dialogues import Dialogue, read_json
+from data.dialogues import Dialogue, read_value
 from data.errors import UserError
 from data.files import FORMAT_VERSION, Document, key_of, write_json
 from data.store import FeatureStore
@@ -134,7 +134,7 @@ def _answer_chunk(
 
 def _is_generated(path: Path) -> bool:
     try:
-        value = read_json(path)
+        value = read_value(path)
     except UserError:
         return False
     return isinstance(value, dict) and "generated_with" in value

@@ -11,7 +11,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the GP
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the way.")]
 
 Features = Annotated[
-    str | None, Option(help="paper, light, or a key from `status`. Default: the last one used, else paper.")
+    str | None, Option(help="paper, paper-dis, light, or a key from `status`. Default: the last one used, else paper.")
 ]
 Streams = Annotated[str | None, Option(help="Some of rgb,flow,audio.")]
 Weights = Annotated[
@@ -22,7 +22,7 @@ Stride = Annotated[int | None, Option(help="Frames from one window to the next. 
 Fps = Annotated[float | None, Option(help="Frames a second at which videos are sampled. Default: 25.")]
 
 Dialogs = Annotated[
-    Path | None, Option(metavar="FILE", help="Training dialogues. Default: dialogs.json beside the videos.")
+    Path | None, Option(metavar="FILE", help="Training dialogues. Default: dialogs.json or .csv beside the videos.")
 ]
 Valid = Annotated[Path | None, Option(metavar="FILE", help="Validation dialogues. Default: a tenth of the videos.")]
 NewRun = Annotated[str | None, Option("--run", metavar="NAME", help="The run's name. Default: default.")]

@@ -78,7 +78,7 @@ def default_dialogs(workspace: Workspace) -> Path:
     if path := workspace.default_dialogs():
         return path
     videos = workspace.memory.videos
-    where = f"There is no dialogs.json in {videos}" if videos else "Training needs dialogues"
+    where = f"There is no dialogs.json or dialogs.csv in {videos}" if videos else "Training needs dialogues"
     raise UserError(f"{where}. Pass --dialogs FILE; docs/dialogues.md shows the form.")
 
 

@@ -122,7 +122,8 @@ class Workspace:
 
     def default_dialogs(self) -> Path | None:
         videos = self.memory.videos
-        return path if videos and (path := Path(videos) / "dialogs.json").is_file() else None
+        places = [Path(videos) / f"dialogs.{kind}" for kind in ("json", "jsonl", "csv", "tsv")] if videos else []
+        return next((path for path in places if path.is_file()), None)
 
     def train_command(self) -> str:
         return self.command("train", *([] if self.default_dialogs() else ["--dialogs", "FILE"]))

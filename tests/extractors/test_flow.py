@@ -5,14 +5,14 @@ import pytest
 from data.features import Windowing
 from extractors import tvl1
 from extractors.clip import sliding_windows
-from extractors.flow import DIRECTIONS, PairCache, direction_histogram, dis_flow
+from extractors.flow import DIRECTIONS, PairCache, coarse_flow, direction_histogram
 from extractors.probe import probe
 
 
 @pytest.mark.parametrize(("shift", "direction"), [((0, 3), 0), ((3, 0), 2), ((0, -3), 4), ((-3, 0), 6)])
 def test_pooled_flow_gives_the_direction_and_speed(shift, direction):
     texture = cv2.resize(np.random.default_rng(0).integers(0, 255, (32, 43), np.uint8), (341, 256))
-    pooled = direction_histogram(dis_flow(texture, np.roll(texture, shift, (0, 1)))).reshape(-1, DIRECTIONS)
+    pooled = direction_histogram(coarse_flow(texture, np.roll(texture, shift, (0, 1)))).reshape(-1, DIRECTIONS)
     assert (pooled.argmax(axis=1) == direction).all()
     assert pooled[:, direction].mean() == pytest.approx(3 / 256, rel=0.1)
 

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from data.dialogues import Dialogue, Turn, read_dialogues
+from data.errors import UserError
+
+WANTED = [
+    Dialogue("a", "Café.", (Turn("Who, then?", ('A "cat".',)), Turn("How many?", ("2",), index=1))),
+    Dialogue("007", "", (Turn("Why?", ("NA",)),)),
+]
+ENTRIES = [
+    {
+        "image_id": d.video,
+        "caption": d.caption,
+        "dialog": [{"question": t.question, "answer": t.answer} for t in d.turns],
+    }
+    for d in WANTED
+]
+CLEAN = 'video,question,answer,caption\na,"Who, then?","A ""cat"".",Café.\na,How many?,2,Café.\n007,Why?,NA,\n'
+SAME = {
+    "clean.csv": CLEAN,
+    "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title-and-gaps.csv": "My questions,,,\n,,,\n" + CLEAN.replace("\n007", "\n,,,\n\n007"),
+    "joined.csv": CLEAN.replace("\n007", "\nvideo,question,answer,caption\n007"),
+    "merged-cells.csv": CLEAN.replace("a,How many?,2,Café.", ",How many?,2"),
+    "european.csv": 'sep=;\nNotes; Answer ;QUESTION;Video;Caption\nx;"A ""cat"".";Who, then?;a;\n;2;How many?;a;Café.\n'
+    ";NA;Why?;007;",
+    "tabs.tsv": 'video\tquestion\tanswer\tcaption\na\tWho, then?\tA "cat".\tCafé.\na\tHow many?\t2\n007\tWhy?\tNA',
+    "lines.jsonl": "\n\n".join(map(json.dumps, ENTRIES)),
+}
+
+
+def read(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    return read_dialogues(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_every_form_gives_the_same_dialogues(name, tmp_path):
+    assert read(tmp_path, name, SAME[name]) == WANTED
+
+
+def test_another_caption_starts_another_dialogue(tmp_path):
+    assert len(read(tmp_path, "d.csv", CLEAN.replace("2,Café.", "2,Other."))) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("d.csv", "clip,question,answer\na,b,c", "no row that names the columns video, question, answer"),
+        ("d.csv", "video,question,answer,answer\na,b,c,d", "two columns named answer"),
+        ("d.csv", "video,question,answer\na,b,c\na,Who?,Yes, a cat", "line 3: there are more cells"),
+        ("d.csv", 'video,question,answer\na,b,"c\na,d,e', "line 2: .* quotes"),
+        ("d.csv", "video,question,answer\n,b,c", "line 2: there is no video"),
+        ("d.jsonl", "{}\n\n{,}", "line 3, column 2"),
+        ("d.json", "{}\n{}", "name it .jsonl"),
+        ("d.xlsx", "PK", "Save it as CSV"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_the_place_and_cause(name, text, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, name, text)
