@@ -42,7 +42,9 @@ def results(workspace: Workspace, name: str) -> list[list[str]]:
     for way, captioned in ways.items():
         dialogs = [c.question(kind) | {"caption": c.dialogue()["caption"] if captioned else ""} for c, kind in ASKED]
         output = run.folder / "answers" / f"unseen{'-captioned' if captioned else ''}.json"
-        answers = generate(workspace, run.model, parse_dialogues(dialogs, output), output, GenerateOptions())
+        answers = generate(
+            workspace, run.model, parse_dialogues(dialogs, output), output, GenerateOptions(), overwrite=True
+        )
         rows.append([name, way, *shares(answers)])
         if settings.recaption:
             captions = [entry["written_caption"] for entry in json.loads(output.read_text())["dialogs"]]

@@ -1,7 +1,7 @@
 """Answer files in the challenge's result format, and the references that they are scored against."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,20 @@ class References:
     official: bool  # the challenge's multi-reference form, as against a labelled dialogue file
 
 
-def result_entry(dialogue: Dialogue, answer: str, answers_only: bool) -> dict[str, Any]:
-    entry: dict[str, Any] = {"image_id": dialogue.video, "turn": dialogue.turns[-1].index}
-    if answers_only:
-        return entry | {"dialog": [{"answer": answer}]}
-    history = [{"question": turn.question, "answer": turn.answer} for turn in dialogue.turns[:-1]]
-    return entry | {"dialog": [*history, {"question": dialogue.turns[-1].question, "answer": answer}]}
+def result_entries(dialogues: Sequence[Dialogue], answers: Sequence[str], answers_only: bool) -> list[dict[str, Any]]:
+    shared = _shared_names((f"{d.video}_{turn.index}", turn.question) for d in dialogues for turn in d.turns)
+    entries = []
+    for dialogue, answer in zip(dialogues, answers, strict=True):
+        *history, last = dialogue.turns
+        turns = [{"question": turn.question, "answer": turn.answer} for turn in history if not answers_only]
+        asked = {"question": last.question} if not answers_only or f"{dialogue.video}_{last.index}" in shared else {}
+        entries.append({"image_id": dialogue.video, "turn": last.index, "dialog": [*turns, asked | {"answer": answer}]})
+    return entries
+
+
+def _shared_names(named_questions: Iterable[tuple[str, str | None]]) -> set[str]:
+    """Two dialogues about one video can share a name; their questions tell them apart."""
+    return {name for name, count in Counter(name for name, _ in set(named_questions)).items() if count > 1}
 
 
 class _ResultTurn(BaseModel, coerce_numbers_to_str=True):
@@ -94,6 +102,8 @@ def read_references(path: Path) -> References:
         names = [(image.name.rpartition("_"), image.id) for image in official.images]
         items = [Item(video, int(turn), None, tuple(texts[key])) for (video, _, turn), key in names]
         references = References(items, official=True)
+    if not references.items:
+        raise UserError(f"{path} has no answers to score against. Pass a file that has them.")
     if bare := [item.name for item in references.items if not item.texts]:
         raise UserError(f"{path} has no reference answer for {name_some(bare)}. Pass a file that has them.")
     return references
@@ -115,10 +125,9 @@ def match(answers: Sequence[Item], references: References, source: object) -> li
     for item in references.items:
         if item.is_last:
             last_turns[item.video].append(item.turn)
-    shared = {name for name, count in Counter(item.name for item in references.items).items() if count > 1}
+    shared = _shared_names((item.name, item.question) for item in references.items)
 
     def key(video: str, turn: int, question: str | None) -> tuple[str, int, str]:
-        # Two dialogues about one video can share a name; their questions tell them apart.
         return video, turn, (question or "").strip() if f"{video}_{turn}" in shared else ""
 
     pool = defaultdict(list)
@@ -140,7 +149,7 @@ def match(answers: Sequence[Item], references: References, source: object) -> li
     if missing:
         raise UserError(
             f"{source} lacks {len(missing):,} of the {len(missing) + len(pairs):,} answers: {name_some(missing)}.\n"
-            "Generate it from the dialogue file that these references belong to."
+            "Use the dialogue file that these references belong to."
         )
     if twice := [item.name for item, found in keyed if pool[found]]:
         raise UserError(f"{source} answers {name_some(twice)} more than once. Keep one answer for each.")

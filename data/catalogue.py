@@ -10,8 +10,8 @@ from data.errors import UserError, name_some
 from data.files import Document, file_sha256
 
 VIDEO_SUFFIXES = frozenset({
-    ".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4",
-    ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
+    ".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2t", ".m2ts", ".m4v", ".mkv", ".mod",
+    ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv",
 })  # fmt: skip
 
 
@@ -48,6 +48,11 @@ class Entry(BaseModel):
     def path(self) -> str:
         return self.sources[0].path
 
+    def is_beside(self, folder_name: str) -> bool:
+        """Whether a folder of this name exists nearby, and the file is not in it: `test/1` is not `train/1`."""
+        folders = Path(self.path).parents
+        return bool(folder_name) and folders[0].name != folder_name and any((f / folder_name).is_dir() for f in folders)
+
     def is_stale(self) -> bool:
         return any(source.has_changed() for source in self.sources)
 
@@ -68,8 +73,9 @@ class Catalogue(Document):
             video_id
             for video_id in self._ids_by_name.get(forms[-1].name, [])
             if all(a == b for a, b in zip(wanted[::-1], video_id.split("/")[::-1], strict=False))
+            and not self.videos[video_id].is_beside(forms[-1].parent.name)
         ]
-        if len(matches) > 1:
+        if len({self.videos[video_id].content for video_id in matches}) > 1:
             raise UserError(f"The video id {name} could mean {name_some(matches)}. Give its folder too.")
         return matches[0] if matches else None
 

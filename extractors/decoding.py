@@ -19,6 +19,7 @@ SHORT_SIDE = 256
 # Bilinear resizing aliases past a factor of two, so the decoder's own scaler goes first on large pictures.
 _MAX_DECODED_SHORT_SIDE = 2 * SHORT_SIDE
 _BLOCK_FRAMES = 100
+_LOST_END_SECONDS = 0.25  # a recording that was stopped may end in a few frames that cannot be decoded
 
 
 def read_frames(clip: Probe, fps: float) -> Generator[np.ndarray, None, None]:
@@ -77,7 +78,7 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
         frame = _resized(np.frombuffer(block, np.uint8).reshape(height, width, 3), clip)
         yield frame
         done += 1
-    if frame is None or done / fps < clip.frame_seconds[-1] - max(1, 1 / fps):
+    if frame is None or done / fps < clip.frame_seconds[-1] - max(_LOST_END_SECONDS, 1 / fps):
         raise VideoError(f"it is damaged: its picture cannot be decoded past {done / fps:.1f} s")
     yield from repeat(frame, count - done)
 

@@ -21,11 +21,12 @@ MAX_HOURS = 24
 # Only containers that hold their own media. A playlist would make ffmpeg open what it lists.
 INPUT_OPTIONS = {
     "protocol_whitelist": "file",
-    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf",
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv",
 }
 # Encoders pad sound by a few hundredths of a second at both ends; that does not lengthen the clip.
 _PADDING_SECONDS = 0.25
 _MAX_DECORD_KEYFRAME_GAP = 400
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _CUT_OFF = "it is damaged: the file ends early, like an unfinished download. Copy it again"
 
 
@@ -69,8 +70,10 @@ def probe(path: Path) -> Probe:
         raise VideoError("it has no picture, only sound" if audio else "it is not a video: it has no picture")
     width, height = _display_size(video)
     container = header["format"]["format_name"].split(",")[0]
+    if container == "asf" and path.stat().st_size < _declared_asf_bytes(path):
+        raise VideoError(_CUT_OFF)
     packets = _read_packets(path, video["index"], audio["index"] if audio else None)
-    _check_timeline(packets, container, video)
+    _check_timeline(packets, container, header, video)
 
     frame_seconds = np.sort(packets.seconds)
     last_shown = np.median(np.diff(frame_seconds)) if len(frame_seconds) > 1 else 0.04
@@ -110,11 +113,18 @@ def _header(path: Path) -> dict[str, Any]:
     except ffmpeg.Error as error:
         log = error.stderr.decode(errors="replace")
         if refused := re.search(r"\[(\w+) @ \w+\] Format not on whitelist", log):
-            raise VideoError(f"it is not a video file: its format is {refused[1]}") from error
+            raise VideoError(f"it is not a video in a container that is read: its format is {refused[1]}") from error
         with path.open("rb") as file:
             if file.read(8)[4:] == b"ftyp":
                 raise VideoError(_CUT_OFF) from error
         raise VideoError("it is not a video, or not in a form that ffmpeg knows") from error
+
+
+def _declared_asf_bytes(path: Path) -> int:
+    """ffprobe does not report it, and makes up a duration to fit a short file. A live recording declares 0."""
+    with path.open("rb") as file:
+        properties = file.read(1 << 20).partition(_ASF_FILE_PROPERTIES)[2]
+    return int.from_bytes(properties[24:32], "little")
 
 
 def _played(header: dict[str, Any], kind: str) -> dict[str, Any] | None:
@@ -182,12 +192,16 @@ def _read_packets(path: Path, video_stream: int, audio_stream: int | None) -> _P
     return packets
 
 
-def _check_timeline(packets: _Packets, container: str, video: dict[str, Any]) -> None:
+def _check_timeline(packets: _Packets, container: str, header: dict[str, Any], video: dict[str, Any]) -> None:
     if not packets.seconds:
         raise VideoError("it is damaged: it has no frame that can be shown")
     if container == "avi":
         declared_seconds = int(video.get("nb_frames", 0)) * Fraction(video["time_base"])
         if packets.end_seconds < declared_seconds - _PADDING_SECONDS:
+            raise VideoError(_CUT_OFF)
+    if container == "flv":
+        reached_seconds = max(packets.end_seconds, packets.sound_end_seconds)
+        if reached_seconds < float(header["format"].get("duration", 0)) - 2 * _PADDING_SECONDS:
             raise VideoError(_CUT_OFF)
     steps = np.diff(packets.seconds)
     if container in ("mpegts", "mpeg") and ((steps < -1) | (steps > 10)).any():

@@ -100,6 +100,9 @@ class Trainer:
 
     def save_checkpoint(self, path: Path, progress: dict[str, float | None]) -> None:
         tensors = {f"weight/{name}": p.detach() for name, p in self.parameters.items()}
+        tensors |= {
+            f"weight/{name}": value for name, value in self.network.named_buffers() if name.startswith("video.")
+        }
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state[parameter].items()}
         scaler = self.accelerator.scaler
@@ -109,12 +112,13 @@ class Trainer:
 
     def load_checkpoint(self, path: Path) -> dict[str, float | None]:
         header = _CheckpointHeader.read_header(path)
+        state = self.network.state_dict()
         for key, value in load_file(path).items():
             kind, name = key.split("/")
-            parameter = self.parameters[name]
             if kind == "weight":
-                parameter.data.copy_(value)
+                state[name].copy_(value)
             else:
+                parameter = self.parameters[name]
                 self.adam.state[parameter][kind] = value.to(parameter.device, copy=True)
         if self.accelerator.scaler and header.loss_scaler:
             counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}

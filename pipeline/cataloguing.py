@@ -25,8 +25,8 @@ def find_videos(videos: Path) -> tuple[Path, list[Path]]:
 class Cataloguer:
     """Holds a catalogue while a stage changes it, and saves it often enough to lose little."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self.path, self.overwrite = path, overwrite
         self.catalogue = Catalogue.read_or_new(path)
         self.failures: dict[str, str] = {}  # those of this command
         self._saved, self._saved_at = self.catalogue.model_dump(), time.monotonic()
@@ -35,19 +35,31 @@ class Cataloguer:
         self.catalogue.failures = {p: cause for p, cause in self.catalogue.failures.items() if p not in gone}
 
     def add_videos(self, folder: Path, paths: list[Path]) -> dict[str, Entry]:
-        entries = {}
+        entries: dict[str, Entry] = {}
         with console.Meter("Looking at files", len(paths)) as meter:
             for done, path in enumerate(paths, start=1):
                 self.catalogue.failures.pop(str(path), None)
                 try:
                     name = video_id(path, folder)
-                    entries[name] = self.catalogue.videos[name] = self._entry(name, path)
+                    entries[name] = self.claim(name, self._entry(name, path), entries.get(name))
                 except (UserError, OSError) as error:
                     self.fail(str(path), getattr(error, "strerror", None) or str(error))
                 meter.update(done, f"{done:,}/{len(paths):,}")
                 self.save_if_due()
+        self._forget_former_ids(entries)
         self.save()
         return entries
+
+    def claim(self, name: str, entry: Entry, rival: Entry | None = None) -> Entry:
+        """Give `entry` the id, unless dialogues about another video would then get its features unasked."""
+        earlier = self.catalogue.videos.get(name)
+        if earlier and earlier.content != entry.content and earlier.path != entry.path:
+            converted = Path(earlier.path).parent == Path(entry.path).parent and not Path(earlier.path).exists()
+            if rival or not (converted or self.overwrite):
+                remedy = "" if rival else ", give the folder above both, or pass --overwrite"
+                raise UserError(f"its id, {name}, already stands for {earlier.path}. Rename one{remedy}")
+        self.catalogue.videos[name] = entry
+        return entry
 
     def fail(self, path: str, cause: str) -> None:
         path = path.encode(errors="replace").decode()
@@ -70,9 +82,13 @@ class Cataloguer:
             raise UserError("it is a broken link, or not an ordinary file")
         earlier = self.catalogue.videos.get(name)
         source = HashedFile.of(path, earlier.sources[0] if earlier else None)
-        if earlier and earlier.content != source.sha256 and earlier.path != str(path) and Path(earlier.path).exists():
-            raise UserError(
-                f"its id, {name}, already stands for {earlier.path}. "
-                "Rename one, or extract a folder that holds both in folders of their own"
-            )
         return Entry(content=source.sha256, sources=[source])
+
+    def _forget_former_ids(self, found: dict[str, Entry]) -> None:
+        """Those of videos that were renamed, or are now known with their folder. A deleted video keeps its id."""
+        contents = {entry.content for entry in found.values()}
+        names = {entry.path: name for name, entry in found.items()}
+        for name, entry in list(self.catalogue.videos.items()):
+            superseded = names.get(entry.path, "").endswith(f"/{name}")
+            if name not in found and (superseded or (entry.content in contents and not Path(entry.path).exists())):
+                del self.catalogue.videos[name]

@@ -62,7 +62,7 @@ def _print_outcome(workspace: Workspace, outcome: "Outcome", as_json: bool) -> N
     _print(as_json, *outcome_report(workspace, outcome, each=as_json))
     if outcome.failures:
         outcome.note_failures()
-        raise UserError(f"{console.count(len(outcome.failures), 'file')} failed. Replace or remove, then run again.")
+        raise UserError(f"{console.count(len(outcome.failures), 'file')} failed. Put that right, then run again.")
 
 
 @command
@@ -75,6 +75,7 @@ def extract(
     stride: o.Stride = None,
     fps: o.Fps = None,
     workers: Annotated[int | None, Option(min=1, help="Decoder processes. Default: cores - 1, at most 16.")] = None,
+    overwrite: o.Overwrite = False,
     device: o.Device = None,
     work: o.Work = DEFAULT_FOLDER,
     as_json: o.Json = False,
@@ -84,7 +85,7 @@ def extract(
     from pipeline.feature_choice import FeatureOptions
 
     choice = FeatureOptions(features, streams, weights, window, stride, fps)
-    _print_outcome(Workspace(work), extract(Workspace(work), videos, choice, device, workers), as_json)
+    _print_outcome(Workspace(work), extract(Workspace(work), videos, choice, device, workers, overwrite), as_json)
 
 
 @command
@@ -322,6 +323,7 @@ def import_(
     rate: Annotated[
         float | None, Option(min=0.001, help="The first stream's rows a second. Default: the challenge's.")
     ] = None,
+    overwrite: o.Overwrite = False,
     work: o.Work = DEFAULT_FOLDER,
     as_json: o.Json = False,
 ) -> None:
@@ -330,7 +332,7 @@ def import_(
     from pipeline.importing import import_features
 
     folders = {stream: folder for stream, folder in zip(STREAMS, (rgb, flow, audio), strict=True) if folder}
-    _print_outcome(Workspace(work), import_features(Workspace(work), folders, name, rate), as_json)
+    _print_outcome(Workspace(work), import_features(Workspace(work), folders, name, rate, overwrite), as_json)
 
 
 @command

@@ -67,7 +67,7 @@ def unseen_accuracy(workspace: Workspace, run: str, options: GenerateOptions, de
     questions = read_dialogues(workspace.root / "demo" / "unseen.json")
     trained = Run(workspace.run_folder(run))
     output = trained.folder / "answers" / f"unseen{'-shuffled' if options.shuffle_videos else ''}.json"
-    answers = generate(workspace, trained.model, questions, output, options, device=device)
+    answers = generate(workspace, trained.model, questions, output, options, device=device, overwrite=True)
     right = dict.fromkeys(CHOICES, 0)
     for (clip, kind), text in zip(product(UNSEEN_CLIPS, CHOICES), answers, strict=True):
         right[kind] += clip.is_stated(kind, text)

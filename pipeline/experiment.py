@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from data.answers import References, labelled_references, read_references
+from data.answers import Item, References, labelled_references, match, read_references
 from data.dialogues import Dialogue, every_turn, read_dialogues
 from data.errors import UserError
 from data.files import Document, file_sha256, key_of
@@ -40,16 +40,26 @@ def run_experiment(
         raise UserError("--references goes with --test FILE, the questions that they answer.")
     held_out = [] if inputs.test else gather(workspace, feature_set, dialogs, inputs.sources.valid).valid
     questions, references = _questions(inputs, [replace(d, turns=d.answered) for d in held_out])
+    asked = [Item(q.video, q.turns[-1].index, q.turns[-1].question, ("",)) for q in questions]
+    match(asked, references, inputs.test)
     contents = workspace.contents(feature_set, [q.video for q in questions]) if feature_set else {}
 
     train(workspace, name, settings, inputs.sources, inputs.device, overwrite)
     run = Run(workspace.run_folder(name))
     stem = f"{inputs.test.stem if inputs.test else 'validation'}-{options.decode.method}"
     answers, control = run.folder / "answers" / f"{stem}.json", None
-    generate(workspace, run.model, questions, answers, options, device=inputs.device)
+    generate(workspace, run.model, questions, answers, options, device=inputs.device, overwrite=True)
     if len(set(contents.values())) > 1:
         control = answers.with_name(f"{stem}-shuffled.json")
-        generate(workspace, run.model, questions, control, replace(options, shuffle_videos=True), device=inputs.device)
+        generate(
+            workspace,
+            run.model,
+            questions,
+            control,
+            replace(options, shuffle_videos=True),
+            device=inputs.device,
+            overwrite=True,
+        )
 
     rules = inputs.rules or evaluate.default_rules(references, inputs.references)
     key = key_of([[file_sha256(path) for path in (answers, control) if path], asdict(references), rules])

@@ -45,15 +45,20 @@ def extract(
     options: FeatureOptions,
     device: str | None = None,
     workers: int | None = None,
+    overwrite: bool = False,
 ) -> Outcome:
     folder, paths = find_videos(videos)
     require_ffmpeg()
     with exclusive(workspace.features, "storing features"):
         feature_set = choose_features(workspace, options)
+        last = workspace.feature_sets().get(workspace.memory.feature_set or "")
+        if options.streams and last and last.name == feature_set.name and set(last.streams) - set(feature_set.streams):
+            both = ",".join(last.streams | feature_set.streams)
+            console.note(f"The set in use will have only these streams. To add to the last, pass --streams {both}.")
         store = workspace.store(feature_set)
         for place in [workspace.features, *store.folders.values()]:
             remove_partials(place)
-        cataloguer = Cataloguer(workspace.catalogue_path())
+        cataloguer = Cataloguer(workspace.catalogue_path(), overwrite)
         entries = cataloguer.add_videos(folder, paths)
         lacking: dict[str, list[str]] = defaultdict(list)  # copies of a video are extracted once
         for name, entry in entries.items():
@@ -64,7 +69,7 @@ def extract(
         def remember() -> None:
             # Only once there are rows: a command that gets nowhere leaves the workspace's defaults alone.
             remember_choice(workspace, feature_set, options.weights)
-            workspace.remember(videos=str(folder))
+            workspace.remember_videos(folder)
 
         if sum(map(len, lacking.values())) < len(entries):
             remember()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from data.answers import result_entry
+from data.answers import result_entries
 from data.catalogue import HashedFile
 from data.dialogues import Dialogue, read_value
 from data.errors import UserError
@@ -57,8 +57,6 @@ def generate(
     answers_only: bool = False,
     overwrite: bool = False,
 ) -> list[str]:
-    if output.exists() and not overwrite and not _is_generated(output):
-        raise UserError(f"{output} exists and was not written by generate. Pass --overwrite, or another --output.")
     card = ModelCard.read(model_folder / CARD_FILE)
     source = caption_source(card, options.captions)
     if not card.feature_set and (options.shuffle_videos or source == "written"):
@@ -76,8 +74,15 @@ def generate(
     weights = (model_folder / WEIGHTS_FILE).absolute()
     known[str(weights)] = HashedFile.of(weights, known.get(str(weights)))
     workspace.remember(weight_files=known)
-    recipe = {"decode": options.decode.model_dump(), "captions": source, "shuffled_videos": options.shuffle_videos}
+    recipe: dict[str, object] = {
+        "decode": options.decode.model_dump(),
+        "captions": source,
+        "shuffled_videos": options.shuffle_videos,
+    }
     key = key_of([known[str(weights)].sha256, recipe, contents, [asdict(dialogue) for dialogue in dialogues]])
+    recipe |= {"model": str(model_folder), "key": key}
+    if output.exists() and not overwrite and _key_in(output) != key:
+        raise UserError(f"{output} exists and holds something else. Pass --overwrite, or another --output.")
     saved = workspace.root / "answers" / f"{key}.json"
     done = Answers.read_or_new(saved)
 
@@ -92,7 +97,7 @@ def generate(
                 done.write(saved)
                 meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")
 
-    entries = [result_entry(d, text, answers_only) for d, text in zip(dialogues, done.answers, strict=True)]
+    entries = result_entries(dialogues, done.answers, answers_only)
     if source == "written":
         for entry in entries:
             entry["written_caption"] = done.captions[contents[entry["image_id"]]]
@@ -132,9 +137,8 @@ def _answer_chunk(
     done.answers += answer(model, questions, settings)
 
 
-def _is_generated(path: Path) -> bool:
+def _key_in(path: Path) -> str | None:
     try:
-        value = read_value(path)
-    except UserError:
-        return False
-    return isinstance(value, dict) and "generated_with" in value
+        return str(read_value(path)["generated_with"]["key"])
+    except (UserError, LookupError, TypeError):
+        return None

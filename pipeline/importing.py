@@ -20,7 +20,9 @@ from pipeline.workspace import Workspace, exclusive, folder_name
 CHALLENGE_RATES: dict[Stream, float] = {"rgb": 6.0, "flow": 6.0, "audio": 1 / 0.48}
 
 
-def import_features(workspace: Workspace, folders: dict[Stream, Path], name: str, rate: float | None) -> Outcome:
+def import_features(
+    workspace: Workspace, folders: dict[Stream, Path], name: str, rate: float | None, overwrite: bool
+) -> Outcome:
     if not folders:
         raise UserError("Name at least one folder of .npy files with --rgb, --flow or --audio.")
     files = {stream: _arrays_under(folder) for stream, folder in folders.items()}
@@ -30,7 +32,7 @@ def import_features(workspace: Workspace, folders: dict[Stream, Path], name: str
     names = sorted({video for paths in files.values() for video in paths})
     ready, computed = {}, 0
     with exclusive(workspace.features, "storing features"), console.Meter("Importing", len(names)) as meter:
-        cataloguer = Cataloguer(workspace.catalogue_path(feature_set))
+        cataloguer = Cataloguer(workspace.catalogue_path(feature_set), overwrite)
         for done, video in enumerate(names, start=1):
             paths = {stream: found[video] for stream, found in files.items() if video in found}
             first = str(next(iter(paths.values())))
@@ -45,7 +47,7 @@ def import_features(workspace: Workspace, folders: dict[Stream, Path], name: str
                 if store.missing_streams(entry.content):
                     _store_aligned(store, entry.content, paths, rate)
                     computed += 1
-                ready[video] = cataloguer.catalogue.videos[video] = entry
+                ready[video] = cataloguer.claim(video, entry)
             except UserError as error:
                 cataloguer.fail(first, str(error))
             cataloguer.save_if_due()

@@ -43,15 +43,14 @@ def run_table(
     recipes = [recipe.under(changes) for recipe in recipes]
     needs_video = [recipe.train_settings().uses_video for recipe in recipes]
     inputs = replace(inputs, rules=inputs.rules or table.rules)
-    rows, started = [], set()
+    rows = []
     for row, recipe, uses_video in zip(table.rows, recipes, needs_video, strict=True):
         ours = None
         # Text-only rows are worth having without features; a table with none fails with the usual message.
         if not uses_video or workspace.feature_sets() or all(needs_video):
             console.note(f"Row: {row.label}")
             run = f"{prefix}-{row.run}" if prefix else row.run
-            ours = run_experiment(workspace, run, recipe, inputs, overwrite and run not in started)
-            started.add(run)
+            ours = run_experiment(workspace, run, recipe, inputs, overwrite)
         rows.append({"label": row.label, "published": dict(zip(METRICS, row.published, strict=True)), "ours": ours})
     return {"title": table.title, "rules": inputs.rules, "rows": rows}
 

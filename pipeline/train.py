@@ -24,8 +24,11 @@ class Sources:
     features: str | None = None
 
     def or_those_of(self, run: RunRecord) -> "Sources":
+        if run.valid and not self.valid and not Path(run.valid).exists():
+            raise UserError(f"The run was started with {run.valid}, which has gone. Pass --valid FILE.")
         return Sources(
-            self.dialogs or Path(run.dialogs),
+            # If the file has moved, the default is tried. Other dialogues than the run's are refused anyway.
+            self.dialogs or (Path(run.dialogs) if Path(run.dialogs).exists() else None),
             self.valid or (Path(run.valid) if run.valid else None),
             self.features or (run.feature_set.key if run.feature_set else None),
         )
@@ -54,10 +57,14 @@ def train(
         videos_key=key_of(data.contents),
     )
     with exclusive(run.folder, "training"):
-        earlier = run.record()
-        has_work = run.has_work()
-        if earlier and has_work and not overwrite:
-            _refuse_changes(run, earlier, record)
+        earlier = run.record() if run.has_work() else None
+        changes = _changes(earlier, record) if earlier else []
+        if changes and not overwrite:
+            raise UserError(
+                f"The run {name} was started differently: {'; '.join(changes)}.\n"
+                "Pass --run NEW_NAME to keep it, or --overwrite to replace it."
+            )
+        if earlier and not changes:  # also with --overwrite, so that the same command always resumes
             record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
         if record.finished:
             console.note(f"The run {name} is already trained.")
@@ -65,7 +72,7 @@ def train(
             from pipeline.training_loop import TrainingLoop
 
             loop = TrainingLoop(workspace, run, record, data, device)  # can fail, so it precedes any deletion
-            if overwrite or not earlier or not has_work:
+            if changes or not earlier:
                 _clear(run)
             remove_partials(run.folder)
             remove_partials(run.model)
@@ -109,7 +116,7 @@ def _learnt_from(dialogue: Dialogue) -> list[Any]:
     return [dialogue.video, dialogue.caption, [(turn.question, turn.answers) for turn in dialogue.answered]]
 
 
-def _refuse_changes(run: Run, earlier: RunRecord, now: RunRecord) -> None:
+def _changes(earlier: RunRecord, now: RunRecord) -> list[str]:
     before = dict(earlier.settings)
     changes = [f"{key} {before[key]}, now {value}" for key, value in now.settings if before[key] != value]
     if earlier.feature_set != now.feature_set:
@@ -118,11 +125,7 @@ def _refuse_changes(run: Run, earlier: RunRecord, now: RunRecord) -> None:
         changes.append("other dialogues")
     elif earlier.videos_key != now.videos_key:
         changes.append("other videos")
-    if changes:
-        raise UserError(
-            f"The run {run.name} was started differently: {'; '.join(changes)}.\n"
-            "Pass --run NEW_NAME to keep it, or --overwrite to replace it."
-        )
+    return changes
 
 
 def _clear(run: Run) -> None:

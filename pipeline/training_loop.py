@@ -52,8 +52,8 @@ class TrainingLoop:
         self.run.save(self.record)
         console.note(
             f"{'Resuming' if progress.step else 'Training'} {self.run.name} on {self.model.network.device} "
-            f"at step {progress.step:,} of {progress.steps:,}: {console.count(len(self.data.train), 'dialogue')}, "
-            f"and {len(self.data.valid):,} for validation."
+            f"at step {progress.step:,} of {progress.steps:,}: {console.count(len(self.data.train), 'dialogue')} "
+            f"from {self.record.dialogs}, and {len(self.data.valid):,} for validation."
         )
         earlier_seconds, saved_at = progress.seconds, time.monotonic()
         with (

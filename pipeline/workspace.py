@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
@@ -21,6 +21,7 @@ DEFAULT_FOLDER = Path("work")
 class Memory(Document):
     feature_set: str | None = None
     videos: str | None = None
+    videos_with_dialogs: str | None = None  # the last folder that had a dialogue file
     weights_folders: dict[str, str] = {}  # by the name of the feature set
     weight_files: dict[str, HashedFile] = {}  # by path, so that they are hashed once
     run: str | None = None
@@ -30,6 +31,10 @@ def folder_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise UserError(f"{name} cannot be used as a name. Use letters, digits, dots and hyphens.")
     return name
+
+
+def _dialogs_in(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / f"dialogs.{kind}" for kind in ("json", "jsonl", "csv", "tsv"))), None)
 
 
 @contextmanager
@@ -107,12 +112,23 @@ class Workspace:
         """The store's key for each video that dialogues name. All must have current features."""
         catalogue, store = self.catalogue(feature_set), self.store(feature_set)
         contents, missing = {}, []
+        folders: dict[str, str] = {}  # by id, the folder that dialogues put before it
         for name in dict.fromkeys(names):
-            entry = catalogue.videos.get(catalogue.find(name) or "")
-            if not entry or store.missing_streams(entry.content) or entry.is_stale():
-                missing.append(name)
-            else:
+            found = catalogue.find(name) or ""
+            entry = catalogue.videos.get(found)
+            if entry and not store.missing_streams(entry.content) and not entry.is_stale():
                 contents[name] = entry.content
+                if (folder := PureWindowsPath(name).parent.name) and folders.setdefault(found, folder) != folder:
+                    raise UserError(
+                        f"The dialogues have a video {found} in {folders[found]} and another in {folder}, and only "
+                        f"{entry.path} is known.\nExtract the folder above both."
+                    )
+            elif entry and entry.path in catalogue.failures:
+                raise UserError(
+                    f"{entry.path} failed: {catalogue.failures[entry.path]}.\nReplace it, or remove its dialogues."
+                )
+            else:
+                missing.append(name)
         if missing:
             raise UserError(
                 f"No current {feature_set.key} features for {name_some(missing)}.\n"
@@ -120,10 +136,12 @@ class Workspace:
             )
         return contents
 
+    def remember_videos(self, folder: Path) -> None:
+        self.remember(videos=str(folder), **({"videos_with_dialogs": str(folder)} if _dialogs_in(folder) else {}))
+
     def default_dialogs(self) -> Path | None:
-        videos = self.memory.videos
-        places = [Path(videos) / f"dialogs.{kind}" for kind in ("json", "jsonl", "csv", "tsv")] if videos else []
-        return next((path for path in places if path.is_file()), None)
+        folders = filter(None, [self.memory.videos, self.memory.videos_with_dialogs])
+        return next(filter(None, (_dialogs_in(Path(folder)) for folder in folders)), None)
 
     def train_command(self) -> str:
         return self.command("train", *([] if self.default_dialogs() else ["--dialogs", "FILE"]))

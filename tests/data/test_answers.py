@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from data.answers import match, read_answers, read_references
+from data.answers import labelled_references, match, read_answers, read_references, result_entries
+from data.dialogues import Dialogue, Turn
 from data.errors import UserError
 
 
@@ -39,3 +40,18 @@ def test_missing_and_repeated_answers_are_errors(matched):
         matched(dialogue("b", "y"))
     with pytest.raises(UserError, match="b_0 more than once"):
         matched(dialogue("a", "a0", "x"), dialogue("b", "y"), dialogue("b", "z"))
+
+
+def test_a_file_without_answers_is_no_references(tmp_path):
+    (tmp_path / "questions.json").write_text(json.dumps([dialogue("a", None)]))
+    with pytest.raises(UserError, match="no answers to score against"):
+        read_references(tmp_path / "questions.json")
+
+
+@pytest.mark.parametrize("answers_only", [False, True])
+def test_several_dialogues_about_one_video_get_their_own_answers(answers_only, tmp_path):
+    dialogues = [Dialogue("v", "", (Turn(question, (text,)),)) for question, text in ["px", "qy", "qy"]]
+    entries = result_entries(dialogues, ["x", "y", "y"], answers_only)
+    (tmp_path / "answers.json").write_text(json.dumps(entries[::-1]))
+    pairs = match(read_answers(tmp_path / "answers.json"), labelled_references(dialogues), "it")
+    assert [(item.question, answer) for item, answer in pairs] == [("p", "x"), ("q", "y"), ("q", "y")]

@@ -45,6 +45,7 @@ SAME_AS_THE_CLEAN_CLIP = {
     "copy.ts": "-c copy",
     "interlaced.mts": "-c:v libx264 -flags +ildct+ilme -top 1 -c:a ac3 -f mpegts",
     "mpeg2.mpg": "-c:v mpeg2video -q:v 2",
+    "windows.wmv": "-q:v 2",
     "copy.flv": "-c copy",
     "stereo-48k.mp4": "-c:v copy -af pan=stereo|c0=c0|c1=c0 -ar 48000",
     "8k.mp4": "-c:v copy -ar 8000",
@@ -152,13 +153,34 @@ def test_each_window_holds_the_frames_of_its_own_seconds(stride, clock_clip):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.mp4", "-c copy -movflags +faststart"), ("b.mp4", "-c copy"), ("a.mkv", "-c copy"), ("a.avi", "-c:v mpeg4")],
+    [
+        ("a.mp4", "-c copy -movflags +faststart"),
+        ("b.mp4", "-c copy"),
+        ("a.mkv", "-c copy"),
+        ("a.avi", "-c:v mpeg4"),
+        ("a.flv", "-c copy"),
+        ("a.wmv", "-q:v 2"),
+    ],
 )
 def test_a_cut_off_download_is_refused_as_damaged(name, options, clock_clip, tmp_path):
     path = ffmpeg("-i {base} " + options, tmp_path / name, base=clock_clip)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(VideoError, match="damaged"):
         probe(path)
+
+
+def test_a_download_whose_end_is_still_zeros_is_refused_as_damaged(clock_clip, tmp_path):
+    path = ffmpeg("-i {base} -an -g 1 -movflags +faststart", tmp_path / "zeros.mp4", base=clock_clip)
+    kept = path.stat().st_size * 85 // 100
+    path.write_bytes(path.read_bytes()[:kept].ljust(path.stat().st_size, b"\0"))
+    with pytest.raises(VideoError, match="damaged"):
+        times_shown(path)
+
+
+def test_a_camcorders_dv_file_is_read(clock_clip, tmp_path):
+    path = ffmpeg("-i {base} -target pal-dv -aspect 4:3", tmp_path / "tape.dv", base=clock_clip)
+    assert np.allclose(times_shown(path), TICKS)
+    assert beep_seconds(path) == pytest.approx(2.0, abs=0.03)
 
 
 def test_what_is_not_a_video_is_refused_with_the_cause(clock_clip, tmp_path):

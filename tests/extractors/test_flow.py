@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 from data.features import Windowing
-from extractors import tvl1
-from extractors.clip import sliding_windows
+from extractors import inputs, tvl1
+from extractors.clip import Window, sliding_windows
 from extractors.flow import DIRECTIONS, PairCache, coarse_flow, direction_histogram
 from extractors.probe import probe
+from extractors.table import EXTRACTORS
 
 
 @pytest.mark.parametrize(("shift", "direction"), [((0, 3), 0), ((3, 0), 2), ((0, -3), 4), ((-3, 0), 6)])
@@ -33,3 +34,12 @@ def test_tvl1_is_opencvs_up_to_the_edges(shape, monkeypatch):
     pair = texture, np.roll(texture, (1, -2), (0, 1))
     wanted = cv2.optflow.DualTVL1OpticalFlow.create(nscales=2, warps=1).calc(*pair, None)
     assert np.abs(tvl1.tvl1_flow(*pair) - wanted).max() < 0.005
+
+
+@pytest.mark.parametrize("name", ["tvl1-i3d", "dis-i3d"])
+def test_i3d_gets_the_motion_in_twentieths_of_a_pixel(name):
+    texture = cv2.resize(np.random.default_rng(0).integers(0, 255, (32, 43, 3), np.uint8), (341, 256))
+    frames = [np.roll(texture, (-index, 3 * index), (0, 1)) for index in range(3)]
+    flow = getattr(inputs, EXTRACTORS[name].prepare)()(Window(Windowing(window=2), 0, 0.08, 0, frames, None))
+    assert flow.shape == (2, 224, 224, 2)
+    assert np.abs(20 * flow - [3, -1]).mean() < 0.1

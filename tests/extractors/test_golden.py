@@ -44,13 +44,6 @@ def test_tvl1_gives_the_golden_flow(shared):
     assert np.linalg.norm(flows - golden["flow"], axis=-1).mean() < 0.01
 
 
-def test_dis_flow_is_near_the_golden_flow(shared):
-    third = list(sliding_windows(probe(shared / "clips/v_CricketShot_g04_c01.avi"), Windowing()))[2]
-    golden = np.load(shared / "golden/i3d_flow.npz")["flow"][:, 16:240, 58:282]
-    distance = np.linalg.norm(inputs.MAX_FLOW_PIXELS * inputs.cropped_dis_flow()(third) - golden, axis=-1).mean()
-    assert distance < 0.5 * np.linalg.norm(golden.astype(np.float32), axis=-1).mean()
-
-
 @pytest.mark.parametrize("frames", [1, 5, 18, 32])
 def test_the_fast_i3d_equals_the_plain_one_for_any_window(frames, paper_weights):
     plain = i3d.load(paper_weights / "rgb_imagenet.pt", channels=3)

@@ -27,7 +27,8 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
     cli(*command)
     cli(*command)
     assert sizes == [50, 22, 22]
-    cli(*command, "--decoding", "greedy")
+    assert "--overwrite" in cli.error(*command, "--decoding", "greedy")
+    cli(*command, "--decoding", "greedy", "--overwrite")
     assert sizes[3:] == [50, 22]
     assert len(json.loads((tmp_path / "out.json").read_text())["dialogs"]) == 72
 

@@ -36,3 +36,11 @@ def test_a_second_import_adds_to_the_first(cli, tmp_path):
         save(tmp_path / part, part, clock_rows(len(part)))
         cli("import", "--rgb", tmp_path / part)
     assert [part["done"] for part in cli.json("status")["feature_sets"]] == [2]
+
+
+def test_another_folders_file_does_not_take_over_an_id_unasked(cli, tmp_path):
+    for part in ("train", "test"):
+        save(tmp_path / part, "v", clock_rows(len(part)))
+    cli("import", "--rgb", tmp_path / "train")
+    assert "already stands for" in cli("import", "--rgb", tmp_path / "test", code=1).stderr
+    assert cli.json("import", "--rgb", tmp_path / "test", "--overwrite")["videos"][0]["rows"] == 4

@@ -36,3 +36,9 @@ def test_the_published_figures_are_the_papers(name, shared):
     figures = " ".join(re.findall(r"\d\.\d{3}", (shared / "paper.md").read_text()))
     for row in read_table(name)[0].rows:
         assert " ".join(f"{value:.3f}" for value in row.published) in figures, row.label
+
+
+def test_references_of_another_test_set_are_refused_before_training(imported, corpus):
+    scoring = ["--test", corpus.folder / "questions.json", "--references", corpus.folder / "train.json"]
+    assert "lacks 64 of the 64 answers" in imported.error("run", *corpus.training, *scoring)
+    assert not (imported.work / "runs").exists()

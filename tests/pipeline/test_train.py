@@ -22,7 +22,15 @@ def same_weights(cli, first, second):
 
 
 def generated(cli, corpus, *options):
-    cli("generate", "--dialogs", corpus.folder / "questions.json", "--output", cli.work / "out.json", *options)
+    cli(
+        "generate",
+        "--dialogs",
+        corpus.folder / "questions.json",
+        "--output",
+        cli.work / "out.json",
+        "--overwrite",
+        *options,
+    )
     return json.loads((cli.work / "out.json").read_text())["dialogs"]
 
 
@@ -70,7 +78,7 @@ def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_o
     monkeypatch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0 if ending == "crash" else 999)
     imported("train", *options, "--run", "stopped", code=1 if ending == "crash" else 130)
     assert imported.json("status")["next"].startswith("pipeline train --run stopped")
-    imported("train", "--run", "stopped")
+    imported("train", "--run", "stopped", *([*options, "--overwrite"] if ending == "crash" else []))
     assert taken.count(24) == 1
     assert same_weights(imported, "calm", "stopped")
 

@@ -1,0 +1,43 @@
+"""What a release stored opens whole in every later one. Never regenerate `tests/stored`; add a folder."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from models.losses import examples_of, summed_losses, target_counts
+from models.model import DialogueModel
+from models.packing import merge
+from pipeline.train import gather
+from pipeline.workspace import Workspace
+
+
+@pytest.fixture
+def cli(command_line, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "stored/version1", tmp_path / "copy"))
+    return command_line(Path("work"))
+
+
+def test_version_1_features_are_found_and_not_computed_again(cli):
+    assert cli.json("extract", "--videos", "videos", "--features", "light", "--streams", "flow")["reused"] == 3
+    cli("export", "--output", "out")
+    assert np.load("out/flow/clip-000.npy").sum(axis=1) == pytest.approx([4.91248, 5.51901, 5.461173])
+
+
+def test_a_version_1_model_has_the_loss_that_it_was_saved_with(cli):
+    model, workspace = DialogueModel.load(Path("work/runs/default/model"), torch.device("cpu")), Workspace(cli.work)
+    data = gather(workspace, model.card.feature_set, Path("videos/dialogs.json"), None)
+    [dialogue] = data.valid
+    rows = workspace.store(model.card.feature_set).read(data.contents[dialogue.video]).rows
+    ways = [examples_of(dialogue, len(rows), caption, model.builder, model.card.settings) for caption in (True, False)]
+    trees = [tree for examples in ways for tree in merge(examples, rows)]
+    loss = summed_losses(model.network, trees)["rlm"].item() / target_counts(trees)["rlm"]
+    assert loss == pytest.approx(cli.json("status")["runs"][0]["best_loss"], rel=1e-4)
+
+
+def test_a_version_1_checkpoint_resumes(cli):
+    result = cli("train", "--run", "default", "--dialogs", "videos/dialogs.json")
+    assert "at step 40 of 60" in result.stderr
+    assert cli.json("status")["runs"][0]["best_loss"] == pytest.approx(3.685, abs=0.01)
