@@ -19,6 +19,7 @@ SHORT_SIDE = 256
 # Bilinear resizing aliases past a factor of two, so the decoder's own scaler goes first on large pictures.
 _MAX_DECODED_SHORT_SIDE = 2 * SHORT_SIDE
 _BLOCK_FRAMES = 100
+_HDR_WHITE_NITS, _HDR_PEAK_NITS = 203, 1000  # ITU-R BT.2408's reference white and display
 _LOST_END_SECONDS = 0.25  # a recording that was stopped may end in a few frames that cannot be decoded
 
 
@@ -72,6 +73,8 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
         .filter("fps", fps=fps, start_time=0, round="up")
         .filter("scale", width, height, flags="bilinear")
     )
+    if clip.hdr:
+        stream = _tone_mapped(stream)
     output = stream.output("pipe:", format="rawvideo", pix_fmt="rgb24", vsync="passthrough", vframes=count)
     frame, done = None, 0
     for block in _pipe(output, width * height * 3, "picture"):
@@ -81,6 +84,18 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
     if frame is None or done / fps < clip.frame_seconds[-1] - max(_LOST_END_SECONDS, 1 / fps):
         raise VideoError(f"it is damaged: its picture cannot be decoded past {done / fps:.1f} s")
     yield from repeat(frame, count - done)
+
+
+def _tone_mapped(stream: Any) -> Any:
+    """HDR as an ordinary screen shows it. Read as it is, it would be pale and grey."""
+    return (
+        stream.filter("zscale", transfer="linear", npl=_HDR_WHITE_NITS)
+        .filter("format", "gbrpf32le")
+        .filter("zscale", primaries="bt709")
+        .filter("tonemap", "mobius", desat=0, peak=_HDR_PEAK_NITS / _HDR_WHITE_NITS)
+        .filter("zscale", transfer="bt709")
+        .filter("format", "gbrp")
+    )
 
 
 class Sound:

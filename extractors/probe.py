@@ -42,6 +42,7 @@ class Probe:
     width: int  # as displayed: upright, with square pixels
     height: int
     interlaced: bool
+    hdr: bool
     origin_seconds: float  # the file's timestamp at which the clip's clock reads zero
     duration_seconds: float
     sound_seconds: float  # where the sound ends; 0 if there is none
@@ -88,7 +89,10 @@ def probe(path: Path) -> Probe:
     if end - start > MAX_HOURS * 3600:
         raise VideoError(f"it lasts {(end - start) / 3600:.0f} hours, and the limit is {MAX_HOURS}. Split it")
     interlaced = video.get("field_order") in ("tt", "bb", "tb", "bt")
-    plain = container in ("mov", "matroska", "avi") and not interlaced and _decord_agrees(header, video, packets)
+    hdr = video.get("color_transfer") in ("smpte2084", "arib-std-b67")  # PQ, and the HLG of phones
+    plain = (
+        container in ("mov", "matroska", "avi") and not (interlaced or hdr) and _decord_agrees(header, video, packets)
+    )
     return Probe(
         path=path,
         video_stream=video["index"],
@@ -96,6 +100,7 @@ def probe(path: Path) -> Probe:
         width=width,
         height=height,
         interlaced=interlaced,
+        hdr=hdr,
         origin_seconds=float(start),
         duration_seconds=round(float(end - start), 6),
         sound_seconds=round(max(0.0, float(packets.sound_end_seconds - start)), 6),

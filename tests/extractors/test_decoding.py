@@ -69,6 +69,26 @@ def test_other_codecs_containers_and_names_give_the_same_frames_and_sound(name, 
     assert sound_of(path).std() == pytest.approx(BEEP_AMPLITUDE * np.sqrt(0.5 * 0.2 / 4), rel=0.1)
 
 
+TO_HDR = "zscale=tin=bt709:pin=bt709:t={0}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
+COLOUR_CODINGS = {
+    "bt601": "-vf scale=out_color_matrix=bt601,format=yuv420p",
+    "bt709": "-vf scale=out_color_matrix=bt709,format=yuv420p -colorspace bt709",
+    "full range": "-vf scale=out_color_matrix=bt709:out_range=pc,format=yuv420p -colorspace bt709 -color_range pc",
+} | {
+    name: f"-vf format=gbrp,{TO_HDR.format(name)} -color_trc {name} -color_primaries bt2020 -colorspace bt2020nc"
+    for name in ("smpte2084", "arib-std-b67")
+}
+
+
+@pytest.mark.parametrize("coding", COLOUR_CODINGS)
+def test_any_colour_coding_gives_the_colour_that_a_player_shows(coding, tmp_path):
+    colour = np.uint8([30, 150, 60])
+    source = "-f rawvideo -pix_fmt rgb24 -s 160x120 -i pipe: "
+    path = ffmpeg(source + COLOUR_CODINGS[coding], tmp_path / "green.mp4", stdin=colour.tobytes() * 160 * 120 * 3)
+    for frame in read_frames(probe(path), 25):
+        assert frame[128, 128].tolist() == pytest.approx(colour.tolist(), abs=5)
+
+
 def test_an_ordinary_file_is_read_by_decord_and_ffmpeg_agrees(tmp_path):
     clip = probe(write_clock_clip(tmp_path / "long.mp4", seconds=10, fps=30))
     by_decord = np.stack(list(decord_frames(clip, clip.decord_keyframes, 250, 25))).astype(int)
