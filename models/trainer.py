@@ -143,4 +143,6 @@ class Trainer:
 def _mixed_precision(precision: str, device: torch.device) -> str:
     if precision == "auto" and device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if precision == "auto" and device.type == "cpu":  # without these instructions, bfloat16 is slower
+        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
     return "bf16" if precision == "bfloat16" else "no"
