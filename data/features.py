@@ -22,7 +22,7 @@ class Windowing(BaseModel, frozen=True):
 
 class StreamSpec(BaseModel, frozen=True):
     extractor: str = Field(pattern=r"^\w[\w.+-]*$")  # names become parts of paths
-    weights: str = ""  # the weight file's SHA-256
+    weights: str = ""  # the weight file's SHA-256; with several files, each one's, joined by +
     width: int
 
 

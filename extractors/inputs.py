@@ -26,6 +26,25 @@ def cropped_frames() -> Prepare:
     return lambda window: np.stack([_centre(frame) for frame in window.frames[:-1]])
 
 
+def eight_frames() -> Prepare:
+    """uint8 [8, 224, 224, 3], evenly spaced over the window."""
+
+    def prepare(window: Window) -> np.ndarray:
+        return np.stack([_centre(window.frames[(2 * k + 1) * window.windowing.window // 16]) for k in range(8)])
+
+    return prepare
+
+
+def whole_frames() -> Prepare:
+    """uint8 [frames + 1, H, W, 3], for flow on the device."""
+    return lambda window: np.stack(window.frames)
+
+
+def grey_frames() -> Prepare:
+    """uint8 [frames + 1, H, W], for flow on the device."""
+    return lambda window: np.stack([cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in window.frames])
+
+
 def cropped_flow() -> Prepare:
     """float32 [frames, 224, 224, 2], in [-1, 1]"""
     from extractors.tvl1 import tvl1_flow  # numba takes a moment to load

@@ -13,6 +13,7 @@ class Job:
     path: Path
     windowing: Windowing
     extractors: dict[Stream, str]
+    on_gpu: bool = False  # then TV-L1 is left to the main process
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,30 @@
 
 import pickle
 import pkgutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from data.errors import UserError
+from extractors.device_flow import DeviceFlow, uploaded
 from extractors.table import Extractor
 
-_GPU_BATCH = 16
+_GPU_BATCH = 32
+_PAIRS_A_WINDOW = 4  # flow for this many pairs takes about the memory that I3D takes for a window
+_HALF_ERROR = 5e-3  # on the trial batch; half of what rows may differ by
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+_LOADING_ERRORS = (
+    RuntimeError, ValueError, TypeError, OSError, EOFError, LookupError, pickle.PickleError, SafetensorError
+)  # fmt: skip
 
 
-def read_state(path: Path) -> dict[str, torch.Tensor]:
+def read_state(path: Path) -> dict[str, Any]:
     """The publishers' files are in PyTorch's format; `weights_only` keeps one from running code."""
     return dict(torch.load(path, map_location="cpu", weights_only=True))
 
@@ -35,28 +45,70 @@ def read_pretrained(architecture: Any, path: Path) -> Any:
 class Network:
     """One extractor's step from prepared windows to rows."""
 
-    def __init__(self, extractor: Extractor, weights: Path | None, device: torch.device) -> None:
+    def __init__(self, extractor: Extractor, files: Sequence[Path], device: torch.device) -> None:
         self.device = device
-        self.batch = extractor.cpu_batch if device.type == "cpu" else _GPU_BATCH
-        self.module: torch.nn.Module = torch.nn.Identity()
-        if extractor.network:
-            try:
-                self.module = pkgutil.resolve_name(extractor.network)(weights)
-            except (RuntimeError, ValueError, TypeError, OSError, EOFError, LookupError, pickle.PickleError,
-                    SafetensorError) as error:  # fmt: skip
-                raise UserError(
-                    f"{weights} is damaged, or holds something other than this network's weights.\n"
-                    "Replace it, or pass another --weights DIR."
-                ) from error
-        self.module.to(device)
+        on_cpu = device.type == "cpu"
+        self.batch = extractor.cpu_batch if on_cpu else _GPU_BATCH
+        # A row's last bits depend on its batch. On a CPU, where mixing gains nothing, they stay repeatable.
+        self.mixes_videos = not on_cpu
+        self.half: bool | None = None if device.type == "cuda" else False  # None: the next batch decides
+        self.module = (_loaded(extractor.network, files[:1]) if extractor.network else nn.Identity()).to(device)
+        self.flow = DeviceFlow(_loaded(extractor.flow, files[1:]), device) if extractor.flow else None
 
-    @torch.inference_mode()
-    def rows(self, windows: list[np.ndarray]) -> np.ndarray:
-        # TF32 convolutions would move a GPU's rows away from a CPU's by about 1e-3.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.module(torch.from_numpy(np.stack(windows)).to(self.device)).cpu().numpy()
+    def rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        """When memory runs out the batch is halved, and stays so."""
+        done: list[np.ndarray] = []
+        while len(done) < len(windows):
+            try:
+                done += list(self._rows(windows[len(done) : len(done) + self.batch]))
+            except torch.OutOfMemoryError as error:
+                if self.batch == 1:
+                    raise UserError(
+                        f"{self.device} has too little free memory for one window. Free some, or pass --device cpu."
+                    ) from error
+                self.batch //= 2
+        return np.stack(done)
 
     @torch.inference_mode()
     def labels(self, rows: np.ndarray) -> dict[str, float]:
         classify = getattr(self.module, "labels", None)
         return dict(classify(rows)) if classify else {}
+
+    @torch.inference_mode()
+    def _rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
+        # TF32 convolutions would move a GPU's rows away from a CPU's by about 1e-3.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            inputs = (
+                self.flow.of(windows, _PAIRS_A_WINDOW * self.batch) if self.flow else uploaded(windows, self.device)
+            )
+            if self.half is False:
+                return self._run(inputs, half=False)
+            rough = self._run(inputs, half=True)
+            if self.half and np.isfinite(rough).all():
+                return rough
+            exact = self._run(inputs, half=False)
+        self.half = bool((np.linalg.norm(rough - exact, axis=1) <= _HALF_ERROR * np.linalg.norm(exact, axis=1)).all())
+        return exact
+
+    def _run(self, inputs: torch.Tensor, half: bool) -> np.ndarray:
+        with torch.autocast(self.device.type, torch.float16) if half else _OneDnnLinear():
+            return self.module(inputs).float().cpu().numpy()
+
+
+class _OneDnnLinear(TorchFunctionMode):
+    """torch gives float32 products to MKL, which runs at well under half of oneDNN's speed on AMD processors."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is nn.functional.linear and len(args) == 3 and args[0].is_cpu and _HAS_ONEDNN:
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        return function(*args, **kwargs or {})
+
+
+def _loaded(loader: str, files: Sequence[Path]) -> nn.Module:
+    try:
+        return pkgutil.resolve_name(loader)(*files)
+    except _LOADING_ERRORS as error:
+        raise UserError(
+            f"{files[0]} is damaged, or holds something other than this network's weights.\n"
+            "Replace it, or pass another --weights DIR."
+        ) from error

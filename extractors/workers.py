@@ -16,7 +16,7 @@ from extractors import inputs
 from extractors.clip import sliding_windows
 from extractors.messages import Decoded, Failed, Job, Message, Prepared
 from extractors.probe import VideoError, probe
-from extractors.table import EXTRACTORS
+from extractors.table import extractor_named
 from extractors.windows import row_times
 
 _WINDOWS_AHEAD = 16  # how far decoding may run ahead of the networks
@@ -26,7 +26,7 @@ def decode(job: Job) -> Iterator[Message]:
     try:
         clip = probe(job.path)
         times = row_times(clip.duration_seconds, job.windowing)
-        preparers = {s: getattr(inputs, EXTRACTORS[name].prepare)() for s, name in job.extractors.items()}
+        preparers = {s: getattr(inputs, extractor_named(e, job.on_gpu).prepare)() for s, e in job.extractors.items()}
         with closing(sliding_windows(clip, job.windowing, with_frames=set(preparers) != {"audio"})) as windows:
             for row, window in enumerate(windows):
                 prepared = {stream: prepare(window) for stream, prepare in preparers.items()}

@@ -4,24 +4,25 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+_USUAL_VECTORS = 5  # a hint for the layout; any number works
 
-class _WeightFirst(nn.Module):
-    """As `W @ x.T`, the matrix library streams the weights. As `x @ W.T` it first copies them, at every step."""
+
+class _Packed(nn.Module):
+    """A matrix library copies the weights into its own layout at every call. Here that is done once."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
-        self.weight, self.bias = weight.detach().contiguous(), bias
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _USUAL_VECTORS)
+        self.bias = None if bias is None else bias.detach()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        product = (self.weight @ x.reshape(-1, x.shape[-1]).T).T.contiguous().view(*x.shape[:-1], -1)
-        return product if self.bias is None else product.add_(self.bias)
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
 
 
 def arrange_for_decoding(module: nn.Module) -> None:
     """After this the module can be neither trained, saved nor moved."""
-    for name, child in module.named_children():
+    for name, child in module.named_children() if torch.backends.mkldnn.is_available() else ():
         if isinstance(child, nn.Linear | Conv1D):
-            weight = child.weight if isinstance(child, nn.Linear) else child.weight.T
-            setattr(module, name, _WeightFirst(weight, child.bias))
+            setattr(module, name, _Packed(child.weight if isinstance(child, nn.Linear) else child.weight.T, child.bias))
         else:
             arrange_for_decoding(child)

@@ -14,6 +14,7 @@ from models.card import CARD_FILE, ModelCard
 from models.settings import DecodeSettings
 from models.text_style import to_reader
 from pipeline import console
+from pipeline.device import choose_device
 from pipeline.extract import features_of_file
 from pipeline.generate import caption_source
 from pipeline.runs import find_model
@@ -47,7 +48,6 @@ def start(
 
     from models.answering import Conversation, write_captions
     from models.model import DialogueModel
-    from pipeline.device import choose_device
 
     model = DialogueModel.load(folder, choose_device(device))
     if source == "written" and rows is not None:

@@ -1,11 +1,16 @@
-"""The `--device` option."""
+"""The `--device` option. Importing this does not load torch."""
 
-import torch
+from typing import TYPE_CHECKING
 
 from data.errors import UserError
 
+if TYPE_CHECKING:
+    import torch
 
-def choose_device(name: str | None) -> torch.device:
+
+def choose_device(name: str | None) -> "torch.device":
+    import torch
+
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.zeros(1, device=device).item()

@@ -15,10 +15,11 @@ from data.ffmpeg_tools import require_ffmpeg
 from data.files import remove_partials
 from extractors.extraction import Extracted, extract_all
 from extractors.messages import Job, Prepared
-from extractors.table import EXTRACTORS
+from extractors.table import EXTRACTORS, extractor_named
 from pipeline import console
 from pipeline.cataloguing import Cataloguer, find_videos
-from pipeline.feature_choice import FeatureOptions, choose_features, remember_choice, weight_file
+from pipeline.device import choose_device
+from pipeline.feature_choice import FeatureOptions, choose_features, remember_choice, weight_files
 from pipeline.workspace import Workspace, exclusive
 
 if TYPE_CHECKING:
@@ -117,24 +118,21 @@ def _compute(
         return
     assert feature_set.windowing is not None
     store, specs = workspace.store(feature_set), feature_set.streams
+    lacking = [{s: specs[s].extractor for s in store.missing_streams(source.sha256)} for source in sources]
+    needed = {stream for streams in lacking for stream in streams}
+    files = {spec.extractor: weight_files(workspace, spec, weights) for s, spec in specs.items() if s in needed}
+    on_gpu = any(EXTRACTORS[name].on_gpu for name in files) and choose_device(device).type == "cuda"
     jobs = [
-        Job(
-            Path(source.path),
-            feature_set.windowing,
-            {s: specs[s].extractor for s in store.missing_streams(source.sha256)},
-        )
-        for source in sources
+        Job(Path(source.path), feature_set.windowing, streams, on_gpu)
+        for source, streams in zip(sources, lacking, strict=True)
     ]
-    needed = {stream for job in jobs for stream in job.extractors}
-    files = {spec.extractor: weight_file(workspace, spec, weights) for s, spec in specs.items() if s in needed}
 
     @cache
     def network_for(name: str) -> "Network":
         # torch loads while the first video is already being decoded.
         from extractors.networks import Network
-        from pipeline.device import choose_device
 
-        return Network(EXTRACTORS[name], files[name], choose_device(device))
+        return Network(extractor_named(name, on_gpu), files[name], choose_device(device))
 
     console.note(f"Extracting {feature_set.describe()} from {console.count(len(jobs), 'video')}.")
     done, done_seconds = 0, 0.0

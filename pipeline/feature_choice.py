@@ -46,22 +46,20 @@ def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet
             specs[stream] = base.streams[stream]
             continue
         extractor = EXTRACTORS[FEATURE_SETS[name][stream]]
-        sha256 = ""
-        if extractor.weights:
-            with _finder(workspace) as finder:
-                sha256 = finder.find(extractor.weights, _folder(workspace, name, options.weights)).sha256
+        with _finder(workspace) as finder:
+            files = [finder.find(source, _folder(workspace, name, options.weights)) for source in extractor.files]
+        sha256 = "+".join(file.sha256 for file in files)
         specs[stream] = StreamSpec(extractor=FEATURE_SETS[name][stream], weights=sha256, width=extractor.width)
     return FeatureSet(name=name, windowing=windowing, streams=specs)
 
 
-def weight_file(workspace: Workspace, spec: StreamSpec, folder: Path | None) -> Path | None:
-    """The very file with which a stream's other rows were made."""
+def weight_files(workspace: Workspace, spec: StreamSpec, folder: Path | None) -> list[Path]:
+    """The very files with which a stream's other rows were made."""
     if spec.extractor not in EXTRACTORS:
         raise UserError(f"This release has no extractor named {spec.extractor}. Upgrade the package.")
-    if (source := EXTRACTORS[spec.extractor].weights) is None:
-        return None
+    wanted = zip(EXTRACTORS[spec.extractor].files, spec.weights.split("+"), strict=False)
     with _finder(workspace) as finder:
-        return Path(finder.find(source, folder, spec.weights).path)
+        return [Path(finder.find(source, folder, sha256).path) for source, sha256 in wanted]
 
 
 def remember_choice(workspace: Workspace, feature_set: FeatureSet, weights: Path | None) -> None:

@@ -16,6 +16,7 @@ from data.store import FeatureStore
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.settings import DecodeSettings
 from pipeline import console
+from pipeline.device import choose_device
 from pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -88,7 +89,6 @@ def generate(
 
     if len(done.answers) < len(dialogues):
         from models.model import DialogueModel
-        from pipeline.device import choose_device
 
         model = DialogueModel.load(model_folder, choose_device(device))
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:

@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from extractors.table import FEATURE_SETS
+
 Work = Annotated[Path, Option(metavar="DIR", help="The workspace, where results are kept.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the way.")]
 
 Features = Annotated[
-    str | None, Option(help="paper, paper-dis, light, or a key from `status`. Default: the last one used, else paper.")
+    str | None, Option(help=f"{', '.join(FEATURE_SETS)}, or a key from `status`. Default: the last used, else paper.")
 ]
 Streams = Annotated[str | None, Option(help="Some of rgb,flow,audio.")]
 Weights = Annotated[

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 
+import cv2
 import numpy as np
 
 WIDTH, HEIGHT = 160, 120
@@ -32,6 +33,12 @@ def write_clock_clip(path, seconds=4.0, fps=25.0, encoding="-g 50"):
         path,
         stdin=frames.tobytes(),
     )
+
+
+def sliding_texture(count, shift, size=(341, 256), seed=0):
+    """Grey frames of a blurred noise that moves by `shift`, (down, across), from each to the next."""
+    texture = cv2.resize(np.random.default_rng(seed).integers(0, 255, (size[1] // 8, size[0] // 8), np.uint8), size)
+    return np.stack([np.roll(texture, np.multiply(shift, index), (0, 1)) for index in range(count)])
 
 
 def time_shown(frame):

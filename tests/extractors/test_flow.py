@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from data.features import Windowing
 from extractors import inputs, tvl1
@@ -8,12 +9,13 @@ from extractors.clip import Window, sliding_windows
 from extractors.flow import DIRECTIONS, PairCache, coarse_flow, direction_histogram
 from extractors.probe import probe
 from extractors.table import EXTRACTORS
+from extractors.tvl1_torch import TVL1, median_filtered
+from tests.media import sliding_texture
 
 
 @pytest.mark.parametrize(("shift", "direction"), [((0, 3), 0), ((3, 0), 2), ((0, -3), 4), ((-3, 0), 6)])
 def test_pooled_flow_gives_the_direction_and_speed(shift, direction):
-    texture = cv2.resize(np.random.default_rng(0).integers(0, 255, (32, 43), np.uint8), (341, 256))
-    pooled = direction_histogram(coarse_flow(texture, np.roll(texture, shift, (0, 1)))).reshape(-1, DIRECTIONS)
+    pooled = direction_histogram(coarse_flow(*sliding_texture(2, shift))).reshape(-1, DIRECTIONS)
     assert (pooled.argmax(axis=1) == direction).all()
     assert pooled[:, direction].mean() == pytest.approx(3 / 256, rel=0.1)
 
@@ -34,6 +36,21 @@ def test_tvl1_is_opencvs_up_to_the_edges(shape, monkeypatch):
     pair = texture, np.roll(texture, (1, -2), (0, 1))
     wanted = cv2.optflow.DualTVL1OpticalFlow.create(nscales=2, warps=1).calc(*pair, None)
     assert np.abs(tvl1.tvl1_flow(*pair) - wanted).max() < 0.005
+
+
+@pytest.mark.parametrize("size", [(87, 64), (64, 85)])
+def test_batched_tvl1_is_the_compiled_one_for_pairs_that_converge_at_different_times(size, monkeypatch):
+    monkeypatch.setattr(tvl1, "LEVELS", 2)
+    monkeypatch.setattr(tvl1, "WARPS", 2)
+    pairs = np.stack([sliding_texture(2, shift, size) for shift in [(0, 1), (0, 0), (2, -3), (1, 0)]])
+    flows = TVL1()(*torch.from_numpy(pairs).unbind(1)).numpy()
+    errors = np.abs(flows - [tvl1.tvl1_flow(*pair) for pair in pairs])
+    assert errors.mean(axis=(1, 2, 3)).max() < 1e-3
+
+
+def test_the_median_from_minima_and_maxima_is_opencvs():
+    picture = np.random.default_rng(0).random((300, 301), np.float32)
+    assert np.array_equal(median_filtered(torch.from_numpy(picture)[None, None])[0, 0], cv2.medianBlur(picture, 5))
 
 
 @pytest.mark.parametrize("name", ["tvl1-i3d", "dis-i3d"])

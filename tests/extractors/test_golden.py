@@ -24,7 +24,7 @@ def relative_error(ours, golden):
 
 
 def network(name, folder):
-    return Network(EXTRACTORS[name], folder / EXTRACTORS[name].weights.name, torch.device("cpu"))
+    return Network(EXTRACTORS[name], [folder / EXTRACTORS[name].weights.name], torch.device("cpu"))
 
 
 def test_i3d_rgb_gives_the_golden_row(shared, paper_weights):
@@ -42,6 +42,14 @@ def test_tvl1_gives_the_golden_flow(shared):
     golden = np.load(shared / "golden/i3d_flow.npz")
     flows = np.stack([tvl1_flow(*pair) for pair in pairwise(golden["grey"])])
     assert np.linalg.norm(flows - golden["flow"], axis=-1).mean() < 0.01
+
+
+def test_the_gpus_way_to_the_flow_row_gives_the_golden_one(shared, paper_weights):
+    golden = np.load(shared / "golden/i3d_flow.npz")
+    ours = Network(EXTRACTORS["tvl1-i3d"].on_gpu, [paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
+    assert relative_error(ours.rows([golden["grey"]])[0], golden["row"]) < 1e-3
+    flows = 20 * ours.flow.of([golden["grey"]], 4)[0].numpy()
+    assert np.linalg.norm(flows - golden["flow"][:, 16:240, 58:282], axis=-1).mean() < 0.02
 
 
 @pytest.mark.parametrize("frames", [1, 5, 18, 32])
@@ -81,7 +89,7 @@ def test_a_file_in_the_published_layout_and_older_format_loads_unchanged(shared,
 
 def test_another_networks_weights_are_refused(paper_weights):
     with pytest.raises(UserError, match="other than this network's weights"):
-        Network(EXTRACTORS["i3d"], paper_weights / "flow_imagenet.pt", torch.device("cpu"))
+        Network(EXTRACTORS["i3d"], [paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
 
 
 def test_a_weight_file_cannot_run_code(tmp_path):

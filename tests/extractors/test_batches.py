@@ -1,0 +1,94 @@
+"""What a GPU does differently, tried on the CPU: mixed batches, flow on the device, half precision, little memory."""
+
+import numpy as np
+import pytest
+import torch
+
+from data.errors import UserError
+from data.features import Windowing
+from extractors.device_flow import DeviceFlow
+from extractors.extraction import Extracted, extract_all
+from extractors.messages import Failed, Job, Prepared
+from extractors.networks import Network
+from extractors.table import EXTRACTORS
+from tests.media import write_clock_clip
+
+CPU = torch.device("cpu")
+
+
+class Watched(torch.nn.Module):
+    def __init__(self, work):
+        super().__init__()
+        self.work, self.sizes = work, []
+
+    def forward(self, *inputs):
+        self.sizes.append(len(inputs[0]))
+        return self.work(*inputs)
+
+
+def network_that(work, **changes):
+    network = Network(EXTRACTORS["dis-pooled"], [], CPU)
+    vars(network).update(module=Watched(work), **changes)
+    return network
+
+
+def results(jobs, network):
+    return {index: e for index, e in extract_all(jobs, lambda _: network, workers=2) if not isinstance(e, Prepared)}
+
+
+def test_batches_that_span_videos_give_each_video_its_own_rows(tmp_path):
+    paths = [write_clock_clip(tmp_path / f"{seconds}.mp4", seconds) for seconds in (2, 0.5, 3, 1)]
+    jobs = [Job(path, Windowing(), {"flow": "dis-pooled"}) for path in [*paths[:2], tmp_path / "gone.mp4", *paths[2:]]]
+    apart, mixing = (network_that(lambda x: x, batch=5, mixes_videos=mixes) for mixes in (False, True))
+    wanted, found = results(jobs, apart), results(jobs, mixing)
+    assert (sorted(apart.module.sizes), mixing.module.sizes) == ([1, 2, 4, 5], [5, 5, 2])
+    assert [type(found[index]) for index in range(5)] == [Extracted, Extracted, Failed, Extracted, Extracted]
+    for index in (0, 1, 3, 4):
+        assert np.array_equal(found[index].streams["flow"][0].rows, wanted[index].streams["flow"][0].rows)
+
+
+def test_flow_on_the_device_takes_any_sizes_and_computes_each_pair_once():
+    estimator = Watched(lambda first, second: torch.stack([first, second], dim=-1).float())
+    wide, tall = (np.arange(7, dtype=np.uint8).repeat(256 * 300).reshape(7, *s) for s in [(256, 300), (300, 256)])
+    flow = DeviceFlow(estimator, CPU)
+    flow.of([wide[:4], tall[:4], wide[1:5]], pairs_at_once=3)
+    later = flow.of([wide[2:6], tall[[3, 4, 4, 4]]], pairs_at_once=3)
+    assert estimator.sizes == [3, 1, 3, 1, 1]
+    assert (20 * later[:, :, 0, 0]).round().tolist() == [[[2, 3], [3, 4], [4, 5]], [[3, 4], [0, 0], [0, 0]]]
+
+
+def test_a_batch_that_does_not_fit_is_halved_until_it_does():
+    def fitting(most):
+        def work(windows):
+            if len(windows) > most:
+                raise torch.OutOfMemoryError
+            return windows
+
+        return network_that(work, batch=16)
+
+    windows, network = np.arange(11.0, dtype=np.float32)[:, None], fitting(5)
+    assert np.array_equal(network.rows(windows), windows)
+    assert network.module.sizes == [11, 8, 4, 4, 3]
+    with pytest.raises(UserError, match="too little free memory"):
+        fitting(0).rows(windows)
+
+
+@pytest.mark.parametrize(("offset", "half"), [(0, True), (300, False), (1e5, False)])
+def test_half_precision_is_kept_only_if_the_rows_stay_close(offset, half):
+    network = network_that(lambda x: (x + offset) @ torch.eye(8) - offset, half=None)
+    windows = np.random.default_rng(0).random((3, 8), np.float32)
+    exact = network.rows(windows)
+    assert np.array_equal(exact, (windows + np.float32(offset)) - np.float32(offset))
+    assert np.array_equal(network.rows(windows), exact) != half
+
+
+def test_a_later_batch_that_overflows_half_precision_is_done_again():
+    network = network_that(lambda x: x @ torch.eye(2), half=True)
+    assert network.rows(np.full((1, 2), 1e6, np.float32)).tolist() == [[1e6, 1e6]]
+
+
+def test_trained_i3d_stays_within_a_hundredth_in_half_precision(shared, paper_weights):
+    network = Network(EXTRACTORS["i3d"], [paper_weights / "rgb_imagenet.pt"], CPU)
+    windows = [np.load(shared / "golden/i3d_rgb.npz")["frames"][:6, 80:144, 80:144]]
+    exact, network.half = network.rows(windows), True
+    assert 0 < np.linalg.norm(network.rows(windows) - exact) < 1e-2 * np.linalg.norm(exact)
