@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from data.dialogues import UNDISCLOSED, Dialogue, checked, parse_dialogues, read_value
+from data.dialogues import UNDISCLOSED, Dialogue, FileEntry, checked, parse_dialogues, read_value
 from data.errors import UserError, name_some
 
 
@@ -49,19 +49,19 @@ def _shared_names(named_questions: Iterable[tuple[str, str | None]]) -> set[str]
     return {name for name, count in Counter(name for name, _ in set(named_questions)).items() if count > 1}
 
 
-class _ResultTurn(BaseModel, coerce_numbers_to_str=True):
+class _ResultTurn(FileEntry):
     question: str | None = None
     answer: str | None = None
 
 
-class _Result(BaseModel, coerce_numbers_to_str=True):
+class _Result(FileEntry):
     image_id: str
     turn: int | None = None
     dialog: list[_ResultTurn] = Field(min_length=1)
 
 
 class _Results(BaseModel):
-    dialogs: list[_Result]
+    dialogs: list[_Result] = Field(fail_fast=True)
 
 
 class _Image(BaseModel):
@@ -69,7 +69,7 @@ class _Image(BaseModel):
     name: str = Field(pattern=r"^.+_\d+$")
 
 
-class _Annotation(BaseModel):
+class _Annotation(FileEntry):
     image_id: int
     caption: str
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from data.errors import UserError, name_some
 from data.files import Document, file_sha256
 
+MAX_FILE_TB = 1
 VIDEO_SUFFIXES = frozenset({
     ".3g2", ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2t", ".m2ts", ".m4v", ".mkv", ".mod",
     ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv",
@@ -25,6 +26,8 @@ class HashedFile(BaseModel, frozen=True):
     @classmethod
     def of(cls, path: Path, known: "HashedFile | None" = None) -> "HashedFile":
         stamp = _stamp(path)
+        if stamp[0] > MAX_FILE_TB * 1e12:
+            raise UserError(f"{path.name} is over the limit of {MAX_FILE_TB} TB. Split it")
         unchanged = known is not None and (known.path, known.stamp) == (str(path), stamp)
         return known if known and unchanged else cls(path=str(path), stamp=stamp, sha256=file_sha256(path))
 

@@ -13,6 +13,8 @@ from data.files import key_of, read_text
 from data.spreadsheets import parse_spreadsheet
 
 UNDISCLOSED = "__UNDISCLOSED__"
+MAX_TEXT_CHARACTERS = 100_000
+MAX_TURNS = 1000
 _Schema = TypeVar("_Schema", bound=BaseModel)
 
 
@@ -39,20 +41,24 @@ class Dialogue:
         return tuple(turn for turn in self.turns if turn.answers)
 
 
-class _FileTurn(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
+class FileEntry(BaseModel, coerce_numbers_to_str=True, str_max_length=MAX_TEXT_CHARACTERS):
+    """A part of a user's file."""
+
+
+class _FileTurn(FileEntry, str_strip_whitespace=True):
     question: str
     answer: str | list[str] | None = None
 
 
-class _FileDialogue(BaseModel, coerce_numbers_to_str=True, str_strip_whitespace=True):
+class _FileDialogue(FileEntry, str_strip_whitespace=True):
     image_id: str = Field(min_length=1)
     caption: str | None = None
     summary: str | None = None
-    dialog: list[_FileTurn] = Field(min_length=1)
+    dialog: list[_FileTurn] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
 
 
 class _File(BaseModel):
-    dialogs: list[_FileDialogue] = Field(min_length=1)
+    dialogs: list[_FileDialogue] = Field(min_length=1, fail_fast=True)
 
 
 def read_value(path: Path) -> Any:
@@ -75,8 +81,8 @@ def _parse_json(text: str, path: Path, lines_above: int = 0) -> Any:
         place = f"line {lines_above + error.lineno}, column {error.colno}"
         hint = " If it has one dialogue a line, name it .jsonl." if error.msg == "Extra data" else ""
         raise UserError(f"{path} is not valid JSON at {place}: {error.msg}.{hint}") from error
-    except RecursionError as error:
-        raise UserError(f"{path} is nested far deeper than a dialogue file.") from error
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path} has nesting or a number far past those of a dialogue file.") from error
 
 
 def checked(schema: type[_Schema], value: Any, path: Path) -> _Schema:

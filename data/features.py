@@ -10,6 +10,7 @@ from data.files import key_of
 
 Stream = Literal["rgb", "flow", "audio"]
 STREAMS: tuple[Stream, ...] = get_args(Stream)  # in the order in which rows are joined
+MAX_ROWS = 250_000  # of one video, whose rows are in memory together
 
 
 class Windowing(BaseModel, frozen=True):

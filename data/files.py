@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from data.errors import UserError, first_problem
 
 FORMAT_VERSION = 1
+MAX_TEXT_FILE_MB = 500
 _PARTIAL = ".partial-"
 
 
@@ -44,17 +45,28 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind. The caller holds the lock on `folder`."""
+    """Delete what killed writers left behind. The caller is the only one that writes to `folder`."""
     for partial in folder.glob(f"{_PARTIAL}*"):
         shutil.rmtree(partial)
 
 
 def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+    write_bytes(path, (json.dumps(value, indent=1) + "\n").encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    try:
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+    except OSError as error:  # which names no file, or the temporary one
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT_FILE_MB * 1e6:
+        raise UserError(
+            f"{path} is over the limit of {MAX_TEXT_FILE_MB} MB for a text file. Check the path, or split it."
+        )
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -78,28 +90,17 @@ class Document(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls._parse(path.read_bytes(), path)
+        return cls.parse(path.read_bytes(), path)
 
     @classmethod
     def read_or_new(cls, path: Path) -> Self:
         return cls.read(path) if path.exists() else cls()
 
-    @classmethod
-    def read_header(cls, path: Path) -> Self:
-        try:
-            with safe_open(path, "numpy") as file:
-                return cls._parse((file.metadata() or {}).get("header", ""), path)
-        except SafetensorError as error:
-            raise DamagedFileError(path, error) from error
-
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump(mode="json"))
 
-    def as_header(self) -> dict[str, str]:
-        return {"header": self.model_dump_json()}
-
     @classmethod
-    def _parse(cls, text: str | bytes, path: Path) -> Self:
+    def parse(cls, text: str | bytes, path: Path) -> Self:
         try:
             value = json.loads(text)
             version = Document.model_validate(value).format_version
@@ -111,5 +112,5 @@ class Document(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:
             raise DamagedFileError(path, first_problem(error)) from error
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise DamagedFileError(path, error) from error

@@ -1,5 +1,6 @@
 """The feature store: one file for each stream of each video, named by the video's content."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from data.features import STREAMS, Features, FeatureSet, Stream
-from data.files import DamagedFileError, Document, replacing
+from data.files import DamagedFileError, Document, remove_partials, replacing
+from data.tensor_files import TensorHeader
 
 
-class StreamNotes(Document):
+class StreamNotes(TensorHeader):
     """What was noticed while a stream was extracted."""
 
     sound_seconds: float | None = None  # audio: where the sound ends; 0 if the video has none
@@ -38,22 +40,34 @@ class FeatureStore:
         if not path.exists():
             _StoredSet(feature_set=self.feature_set).write(path)
 
+    def remove_partials(self) -> None:
+        for folder in [self.root, self.root / "sets", *self.folders.values()]:
+            remove_partials(folder)
+
     def path(self, content: str, stream: Stream) -> Path:
         return self.folders[stream] / f"{content}.safetensors"
 
     def missing_streams(self, content: str) -> list[Stream]:
-        return [stream for stream in self.folders if not self._is_whole(content, stream)]
+        whole = self.notes(content)
+        return [stream for stream in self.folders if stream not in whole]
 
     def write(self, content: str, stream: Stream, features: Features, notes: StreamNotes) -> None:
         tensors = {"rows": features.rows, "times_seconds": features.times_seconds}
         with replacing(self.path(content, stream)) as partial:
-            save_file({k: np.ascontiguousarray(v) for k, v in tensors.items()}, partial, notes.as_header())
+            save_file(
+                {k: np.ascontiguousarray(v) for k, v in tensors.items()}, partial, notes.as_metadata(tensors.values())
+            )
 
-    def notes(self, content: str, stream: Stream) -> StreamNotes:
-        return StreamNotes.read_header(self.path(content, stream))
+    def notes(self, content: str) -> dict[Stream, StreamNotes]:
+        """Those of the streams that are there, and not cut off."""
+        notes = {}
+        for stream in self.folders:
+            with suppress(FileNotFoundError, DamagedFileError):
+                notes[stream] = StreamNotes.read_header(self.path(content, stream))
+        return notes
 
     def read_stream(self, content: str, stream: Stream) -> Features:
-        self.notes(content, stream)  # refuses a damaged file or a newer format
+        StreamNotes.read_checked(self.path(content, stream))
         return Features(**load_file(self.path(content, stream)))
 
     def read_times(self, content: str) -> np.ndarray:
@@ -64,10 +78,3 @@ class FeatureStore:
         """The joined rows, `[rgb, flow, audio]`."""
         parts = [self.read_stream(content, stream) for stream in self.folders]
         return Features(np.concatenate([part.rows for part in parts], axis=1), parts[0].times_seconds)
-
-    def _is_whole(self, content: str, stream: Stream) -> bool:
-        try:
-            self.notes(content, stream)
-        except (FileNotFoundError, DamagedFileError):
-            return False
-        return True

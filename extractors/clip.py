@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from data.features import Windowing
-from extractors.decoding import Sound, read_frames
+from extractors.decoding import read_frames
 from extractors.probe import Probe
+from extractors.sound import Sound
 from extractors.windows import SAMPLE_RATE, frame_count, row_times, window_starts
 
 _SOUND_MARGIN_SECONDS = 2  # a sound patch may reach this far before its window

@@ -1,7 +1,5 @@
-"""Frames from decord and sound from ffmpeg, streamed on the clip's one clock."""
+"""Frames from decord or ffmpeg, streamed on the clip's one clock."""
 
-import subprocess
-import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain, islice, repeat
@@ -12,8 +10,9 @@ import decord
 import ffmpeg
 import numpy as np
 
-from extractors.probe import INPUT_OPTIONS, Probe, VideoError
-from extractors.windows import SAMPLE_RATE, TIMESTAMP_SLACK_SECONDS, frame_count, shown_frames
+from extractors.pipes import piped, source
+from extractors.probe import Probe, VideoError
+from extractors.windows import TIMESTAMP_SLACK_SECONDS, frame_count, shown_frames
 
 SHORT_SIDE = 256
 # Bilinear resizing aliases past a factor of two, so the decoder's own scaler goes first on large pictures.
@@ -62,7 +61,7 @@ def decord_frames(clip: Probe, keyframes: np.ndarray, count: int, fps: float) ->
 
 def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, None, None]:
     width, height = _decoded_size(clip)
-    stream = _input(clip)[str(clip.video_stream)]
+    stream = source(clip)[str(clip.video_stream)]
     if clip.interlaced:
         stream = stream.filter("yadif", deint="interlaced")
     origin = f"({clip.origin_seconds})/TB" if clip.has_timestamps else f"STARTPTS+{clip.frame_seconds[0]}/TB"
@@ -70,14 +69,19 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
         stream.filter("settb", "AVTB")
         .filter("setpts", f"PTS-{origin}-{TIMESTAMP_SLACK_SECONDS}/TB")
         .filter("tpad", stop=1, stop_mode="clone")  # or `fps` may drop the last frame
-        .filter("fps", fps=fps, start_time=0, round="up")
+        .filter("fps", fps=fps, round="up")
+        .filter("trim", start=0)
         .filter("scale", width, height, flags="bilinear")
     )
     if clip.hdr:
         stream = _tone_mapped(stream)
-    output = stream.output("pipe:", format="rawvideo", pix_fmt="rgb24", vsync="passthrough", vframes=count)
+    raw = {"vcodec": "rawvideo", "pix_fmt": "rgb24", "vsync": "passthrough"}
+    # A change of the picture's size restarts those filters, so a second process fills the ticks that they miss.
+    gapless = ffmpeg.input("pipe:", format="nut").filter("tpad", stop=1, stop_mode="clone")
+    gapless = gapless.filter("fps", fps=fps, start_time=0).output("pipe:", format="rawvideo", vframes=count, **raw)
+    timed = stream.output("pipe:", format="nut", vframes=count, **raw)
     frame, done = None, 0
-    for block in _pipe(output, width * height * 3, "picture"):
+    for block in piped([timed, gapless], width * height * 3, "picture"):
         frame = _resized(np.frombuffer(block, np.uint8).reshape(height, width, 3), clip)
         yield frame
         done += 1
@@ -96,65 +100,6 @@ def _tone_mapped(stream: Any) -> Any:
         .filter("zscale", transfer="bt709")
         .filter("format", "gbrp")
     )
-
-
-class Sound:
-    """The clip's sound as mono float32 at 16 kHz, read forwards. It is silent wherever there is none."""
-
-    def __init__(self, clip: Probe) -> None:
-        self._blocks = _sound_blocks(clip)
-        self._first = 0
-        self._held = np.empty(0, np.float32)
-
-    def samples(self, first: int, count: int) -> np.ndarray:
-        while self._first + len(self._held) < first + count and (block := next(self._blocks, None)):
-            self._held = np.concatenate([self._held, np.frombuffer(block, "<f4")])
-        assert max(first, 0) >= self._first, "these samples were forgotten"
-        result, lead = np.zeros(count, np.float32), max(0, -first)
-        found = self._held[first + lead - self._first : max(0, first + count - self._first)]
-        result[lead : lead + len(found)] = found
-        return np.nan_to_num(result).clip(-1, 1)
-
-    def forget_before(self, sample: int) -> None:
-        dropped = min(max(0, sample - self._first), len(self._held))
-        self._first, self._held = self._first + dropped, self._held[dropped:]
-
-    def close(self) -> None:
-        self._blocks.close()
-
-
-def _sound_blocks(clip: Probe) -> Generator[bytes, None, None]:
-    if clip.audio_stream is not None:
-        stream = (
-            _input(clip)[str(clip.audio_stream)]
-            .filter("asetpts", f"PTS-({clip.origin_seconds})/TB")
-            # Fills a late start and any gaps with silence, and averages the channels instead of adding them.
-            .filter("aresample", SAMPLE_RATE, first_pts=0, rematrix_maxval=1, **{"async": 1})
-            .filter("aformat", sample_fmts="flt", channel_layouts="mono")
-        )
-        yield from _pipe(stream.output("pipe:", format="f32le"), 4 * SAMPLE_RATE, "sound")
-
-
-def _input(clip: Probe) -> Any:
-    return ffmpeg.input(f"file:{clip.path}", **INPUT_OPTIONS)
-
-
-def _pipe(output: Any, block_bytes: int, what: str) -> Iterator[bytes]:
-    command = output.compile(["ffmpeg", "-nostdin", "-v", "error", "-copyts"])
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
-    ):
-        assert process.stdout
-        try:
-            while block := process.stdout.read(block_bytes):
-                yield block
-            if process.wait():
-                log.seek(0)
-                cause = log.readline(200).decode(errors="replace").strip()
-                raise VideoError(f"ffmpeg cannot decode its {what}: {cause}")
-        finally:
-            process.kill()
 
 
 def _size_with_short_side(clip: Probe, short_side: int) -> tuple[int, int]:

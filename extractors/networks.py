@@ -35,7 +35,7 @@ def read_pretrained(architecture: Any, path: Path) -> Any:
 
     transformers.utils.logging.disable_progress_bar()
     model, report = architecture.from_pretrained(
-        path.parent, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        path.parent, dtype=torch.float32, use_safetensors=True, attn_implementation="sdpa", output_loading_info=True
     )
     if report["missing_keys"]:  # transformers would fill them with random values
         raise ValueError("weights are missing")

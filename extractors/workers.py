@@ -12,6 +12,7 @@ from threading import Thread
 
 import cv2
 
+from data.features import MAX_ROWS
 from extractors import inputs
 from extractors.clip import sliding_windows
 from extractors.messages import Decoded, Failed, Job, Message, Prepared
@@ -20,12 +21,15 @@ from extractors.table import extractor_named
 from extractors.windows import row_times
 
 _WINDOWS_AHEAD = 16  # how far decoding may run ahead of the networks
+_VANISHED = "it was moved or deleted during the run"
 
 
 def decode(job: Job) -> Iterator[Message]:
     try:
         clip = probe(job.path)
         times = row_times(clip.duration_seconds, job.windowing)
+        if len(times) > MAX_ROWS:
+            raise VideoError(f"it has {len(times):,} windows, and the limit is {MAX_ROWS:,}. Pass a longer --stride")
         preparers = {s: getattr(inputs, extractor_named(e, job.on_gpu).prepare)() for s, e in job.extractors.items()}
         with closing(sliding_windows(clip, job.windowing, with_frames=set(preparers) != {"audio"})) as windows:
             for row, window in enumerate(windows):
@@ -33,9 +37,9 @@ def decode(job: Job) -> Iterator[Message]:
                 yield Prepared(prepared, row, len(times), window.end_seconds)
         yield Decoded(times, clip.sound_seconds)
     except VideoError as error:
-        yield Failed(str(error))
+        yield Failed(str(error) if job.path.exists() else _VANISHED)
     except Exception as error:  # whatever one video provokes, the others go on
-        yield Failed(f"it cannot be read ({type(error).__name__}: {error})")
+        yield Failed(f"it cannot be read ({type(error).__name__}: {error})" if job.path.exists() else _VANISHED)
 
 
 def serve(connection: Connection) -> None:

@@ -1,7 +1,7 @@
 """A dialogue model, and the one folder that holds it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +15,9 @@ from transformers.initialization import no_init_weights
 from data.dialogues import Dialogue
 from data.errors import UserError
 from data.features import resample_rows
-from data.files import DamagedFileError, Document, replacing
+from data.files import DamagedFileError, replacing
 from data.hub import hub_problem
+from data.tensor_files import TensorHeader
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.network import DialogueNetwork
 from models.sequence import Segment, SequenceBuilder
@@ -33,6 +34,10 @@ _MARKER_WORDS = {
 _MAX_AIMING_DIALOGUES = 4096  # the regression's cost is cubic in their number
 # Trees and beams are expressed as boolean attention masks, which this implementation takes.
 _BACKBONE_OPTIONS = {"attn_implementation": "sdpa", "dtype": torch.float32, "trust_remote_code": False}
+
+
+def arrays_of(tensors: Iterable[torch.Tensor]) -> Iterator[np.ndarray]:
+    return (tensor.numpy(force=True) for tensor in tensors)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class DialogueModel:
     def load(cls, folder: Path, device: torch.device) -> "DialogueModel":
         """A trained model, ready to answer."""
         card = ModelCard.read(folder / CARD_FILE)
-        Document.read_header(folder / WEIGHTS_FILE)
+        TensorHeader.read_checked(folder / WEIGHTS_FILE)
         try:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             with no_init_weights():
@@ -107,11 +112,15 @@ class DialogueModel:
 
     def save(self, folder: Path) -> None:
         """The card is written last and once; after that only the weights change, in one rename."""
+        stored = {value.data_ptr(): value for value in self.network.state_dict().values()}  # tied weights once
         with replacing(folder / WEIGHTS_FILE) as partial:
-            save_model(self.network, str(partial), Document().as_header())
+            save_model(self.network, str(partial), TensorHeader().as_metadata(arrays_of(stored.values())))
         if not (folder / CARD_FILE).exists():
-            self.network.backbone.config.save_pretrained(folder)
-            self.builder.tokenizer.save_pretrained(folder)
+            try:
+                self.network.backbone.config.save_pretrained(folder)
+                self.builder.tokenizer.save_pretrained(folder)
+            except Exception as error:  # which is what the tokeniser raises on a full disk
+                raise OSError(f"cannot write {folder}: {error}") from error
             self.card.write(folder / CARD_FILE)
 
     def adapt_to(self, dialogues: Sequence[Dialogue], rows_of: Callable[[str], np.ndarray]) -> None:

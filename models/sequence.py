@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from transformers import PreTrainedTokenizerBase
 
-from data.dialogues import Turn
+from data.dialogues import MAX_TEXT_CHARACTERS, Turn
 from data.errors import UserError
 from models.settings import MAX_ANSWER_TOKENS, Task
 from models.text_style import TextStyle, to_model
@@ -101,6 +101,8 @@ class SequenceBuilder:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)).strip()
 
     def _words(self, text: str) -> tuple[int, ...]:
+        if len(text) > 2 * MAX_TEXT_CHARACTERS + 1:  # a caption and a summary
+            raise UserError(f'The text "{text[:40]}..." is over the limit of {MAX_TEXT_CHARACTERS:,} characters.')
         text = to_model(text, self.style)
         # With its special tokens split, a typed "<|endoftext|>" stays text.
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}

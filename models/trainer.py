@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import torch
@@ -13,9 +14,10 @@ from safetensors.torch import load_file, save_file
 
 from data.dialogues import Dialogue
 from data.errors import UserError
-from data.files import Document, replacing
+from data.files import replacing
+from data.tensor_files import TensorHeader, checksum
 from models.losses import examples_of, summed_losses, target_counts
-from models.model import DialogueModel
+from models.model import DialogueModel, arrays_of
 from models.packing import Tree, group_by_size, merge
 from models.schedule import Schedule
 from models.settings import Task
@@ -26,9 +28,18 @@ _PASS_POSITIONS = {"cpu": 512, "other": 4096}
 _VALIDATION_GROUP = 32
 
 
-class _CheckpointHeader(Document):
+class _CheckpointHeader(TensorHeader):
     progress: dict[str, float | None]
     loss_scaler: dict[str, float] | None
+    frozen_checksum: int | None = None  # of the weights that are not saved, but taken from the backbone again
+
+
+def _require_finite(values: Iterable[float], what: str) -> None:
+    if not all(map(math.isfinite, values)):
+        raise UserError(
+            f"The {what} is not finite; what was saved before is intact. "
+            "Start a new run with a lower learning_rate in --config."
+        )
 
 
 class Trainer:
@@ -44,6 +55,7 @@ class Trainer:
         self.network = model.network.to(device)
         self.network.backbone.get_input_embeddings().requires_grad_(settings.train_word_embeddings)
         self.parameters = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        self.frozen_checksum = checksum(arrays_of(p for p in self.network.parameters() if not p.requires_grad))
         self.rates = [settings.learning_rate, settings.new_layer_rate]
         old = [p for name, p in self.parameters.items() if name.startswith("backbone.")]
         new = [p for name, p in self.parameters.items() if not name.startswith("backbone.")]
@@ -67,22 +79,20 @@ class Trainer:
             self.accelerator.backward(sum(self.settings.tasks[t] * losses[t] / counts[t] for t in losses))
             for task, loss in losses.items():
                 means[task] += loss.item() / counts[task]
-        if not all(map(math.isfinite, means.values())):
-            raise UserError(
-                f"The loss is not finite at step {step + 1}; what was saved before is intact. "
-                "Start a new run with a lower learning_rate in --config."
-            )
+        _require_finite(means.values(), f"loss at step {step + 1}")
         if trees:
             for group, rate in zip(self.adam.param_groups, self.rates, strict=True):
                 group["lr"] = rate * self.schedule.rate_factor(step)
-            self.accelerator.clip_grad_norm_(list(self.parameters.values()), _MAX_GRADIENT_NORM)
+            norm = self.accelerator.clip_grad_norm_(list(self.parameters.values()), _MAX_GRADIENT_NORM)
+            if not self.accelerator.scaler:  # float16 overflows now and then, and skips those steps
+                _require_finite([float(norm)], f"gradient at step {step + 1}")
             self.optimiser.step()
             self.optimiser.zero_grad()
         return means
 
     @torch.no_grad()
-    def validate(self, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
-        """Mean losses, with the captions, without them, or both: as the model is trained."""
+    def validate(self, dialogues: Sequence[Dialogue], stop: Event | None = None) -> dict[Task, float] | None:
+        """Mean losses, with the captions, without them, or both: as the model is trained. None if stopped."""
         self.network.eval()
         share = self.settings.caption_share
         ways = [way for way, used in [(True, share > 0), (False, share < 1)] if used]
@@ -94,8 +104,11 @@ class Trainer:
             for task, count in target_counts(trees).items():
                 counts[task] += count
             for losses in self._passes(trees):
+                if stop and stop.is_set():
+                    return None
                 for task, loss in losses.items():
                     totals[task] += loss.item()
+        _require_finite(totals.values(), "validation loss")
         return {task: totals[task] / counts[task] for task in totals}
 
     def save_checkpoint(self, path: Path, progress: dict[str, float | None]) -> None:
@@ -106,12 +119,19 @@ class Trainer:
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state[parameter].items()}
         scaler = self.accelerator.scaler
-        header = _CheckpointHeader(progress=progress, loss_scaler=scaler and scaler.state_dict())
+        header = _CheckpointHeader(
+            progress=progress, loss_scaler=scaler and scaler.state_dict(), frozen_checksum=self.frozen_checksum
+        )
         with replacing(path) as partial:
-            save_file(tensors, partial, header.as_header())
+            save_file(tensors, partial, header.as_metadata(arrays_of(tensors.values())))
 
     def load_checkpoint(self, path: Path) -> dict[str, float | None]:
-        header = _CheckpointHeader.read_header(path)
+        header = _CheckpointHeader.read_checked(path)
+        if header.frozen_checksum not in (None, self.frozen_checksum):
+            raise UserError(
+                f"The backbone {self.settings.backbone} has changed since this run began.\n"
+                "Put the old one back, or pass --run NEW_NAME."
+            )
         state = self.network.state_dict()
         for key, value in load_file(path).items():
             kind, name = key.split("/")

@@ -49,7 +49,7 @@ def read_toml(schema: type[_Settings], name: str, folder: Path) -> tuple[_Settin
         raise UserError(f"There is no file or recipe {name}. Give a TOML file, or one of {name_some(names, 20)}.")
     try:
         return validated(schema, tomllib.loads(read_text(path)), str(path)), path.parent
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
 
 

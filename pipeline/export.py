@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from data.errors import UserError, name_some
-from data.files import replacing
+from data.files import remove_partials, write_bytes
 from pipeline import console
 from pipeline.workspace import Workspace
 
@@ -15,11 +15,14 @@ from pipeline.workspace import Workspace
 def export(workspace: Workspace, output: Path, features: str | None, overwrite: bool) -> dict[str, Any]:
     feature_set = workspace.feature_set(features)
     store, entries = workspace.store(feature_set), workspace.catalogue(feature_set).videos
+    for name in entries:
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise UserError(f"The video id {name} leads out of {output}. Extract into a new workspace.")
+    for folder in {(output / kind / name).parent for kind in [*store.folders, "times"] for name in entries}:
+        remove_partials(folder)
     left_out = []
     with console.Meter("Exporting", len(entries)) as meter:
         for done, (name, entry) in enumerate(entries.items(), start=1):
-            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-                raise UserError(f"The video id {name} leads out of {output}. Extract into a new workspace.")
             if store.missing_streams(entry.content) or entry.is_stale():
                 left_out.append(name)
                 continue
@@ -42,5 +45,4 @@ def _write(path: Path, array: np.ndarray, overwrite: bool) -> None:
             return
         if not overwrite:
             raise UserError(f"{path} exists and holds something else. Pass --overwrite, or another --output.")
-    with replacing(path) as partial:
-        partial.write_bytes(content.getvalue())
+    write_bytes(path, content.getvalue())

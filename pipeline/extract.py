@@ -12,7 +12,6 @@ from data.catalogue import Entry, HashedFile
 from data.errors import UserError
 from data.features import Features, FeatureSet
 from data.ffmpeg_tools import require_ffmpeg
-from data.files import remove_partials
 from extractors.extraction import Extracted, extract_all
 from extractors.messages import Job, Prepared
 from extractors.table import EXTRACTORS, extractor_named
@@ -57,8 +56,7 @@ def extract(
             both = ",".join(last.streams | feature_set.streams)
             console.note(f"The set in use will have only these streams. To add to the last, pass --streams {both}.")
         store = workspace.store(feature_set)
-        for place in [workspace.features, *store.folders.values()]:
-            remove_partials(place)
+        store.remove_partials()
         cataloguer = Cataloguer(workspace.catalogue_path(), overwrite)
         entries = cataloguer.add_videos(folder, paths)
         lacking: dict[str, list[str]] = defaultdict(list)  # copies of a video are extracted once

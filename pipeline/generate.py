@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from models.model import DialogueModel
 
 Captions = Literal["given", "none", "written"]
-_CHUNK = 128  # questions between saves
+CHUNK = 128  # questions between saves
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def generate(
 
         model = DialogueModel.load(model_folder, choose_device(device))
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
-            while chunk := dialogues[len(done.answers) : len(done.answers) + _CHUNK]:
+            while chunk := dialogues[len(done.answers) : len(done.answers) + CHUNK]:
                 _answer_chunk(model, chunk, store, contents, source, options.decode, done)
                 done.write(saved)
                 meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")

@@ -18,6 +18,7 @@ from pipeline.workspace import Workspace, exclusive, folder_name
 
 # The organisers' rows a second: I3D every 4 frames at 24 a second, VGGish about every 0.48 s.
 CHALLENGE_RATES: dict[Stream, float] = {"rgb": 6.0, "flow": 6.0, "audio": 1 / 0.48}
+MAX_VALUES = 2**29  # in one file: 12 hours of the organisers' I3D rows
 
 
 def import_features(
@@ -32,6 +33,7 @@ def import_features(
     names = sorted({video for paths in files.values() for video in paths})
     ready, computed = {}, 0
     with exclusive(workspace.features, "storing features"), console.Meter("Importing", len(names)) as meter:
+        store.remove_partials()
         cataloguer = Cataloguer(workspace.catalogue_path(feature_set), overwrite)
         for done, video in enumerate(names, start=1):
             paths = {stream: found[video] for stream, found in files.items() if video in found}
@@ -90,7 +92,10 @@ def _width(paths: dict[str, Path]) -> int:
 
 def _read_rows(path: Path) -> np.ndarray:
     try:
-        rows = np.array(np.lib.format.open_memmap(path, mode="r"), np.float32)  # refuses pickled objects
+        rows = np.lib.format.open_memmap(path, mode="r")  # refuses pickled objects
+        if rows.size > MAX_VALUES:
+            raise UserError(f"{path} has {rows.size:,} values, and the limit is {MAX_VALUES:,}")
+        rows = np.array(rows, np.float32)
     except (ValueError, TypeError, EOFError) as error:
         raise UserError(f"{path} is not an array of numbers in NumPy's format") from error
     if rows.ndim != 2 or not rows.size:

@@ -29,6 +29,7 @@ class Progress(BaseModel):
     best_step: int = 0
     best_loss: float | None = None
     validations_since_best: int = 0
+    validation_due: bool = False
     seconds: float = 0.0
 
 

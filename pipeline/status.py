@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from data.catalogue import Catalogue, Entry
-from data.features import FeatureSet
-from data.store import FeatureStore
+from data.features import FeatureSet, Stream
+from data.store import FeatureStore, StreamNotes
 from pipeline import console
 from pipeline.extract import Outcome
 from pipeline.runs import all_runs
@@ -39,7 +39,7 @@ def outcome_report(workspace: Workspace, outcome: Outcome, each: bool) -> tuple[
     """What `extract` or `import` did, as a value and as text."""
     store = workspace.store(outcome.feature_set)
     listed = outcome.ready if each or len(outcome.ready) <= FEW_VIDEOS else {}
-    videos = [video_facts(store, name, entry) for name, entry in listed.items()]
+    videos = [video_facts(store, name, entry, store.notes(entry.content)) for name, entry in listed.items()]
     counts = {"computed": outcome.computed, "reused": len(outcome.ready) - outcome.computed}
     lines = [
         f"Features {outcome.feature_set.describe()}: {counts['computed']:,} new, "
@@ -51,12 +51,12 @@ def outcome_report(workspace: Workspace, outcome: Outcome, each: bool) -> tuple[
     return value, "\n".join(filter(None, lines))
 
 
-def video_facts(store: FeatureStore, name: str, entry: Entry) -> dict[str, Any]:
+def video_facts(store: FeatureStore, name: str, entry: Entry, notes: dict[Stream, StreamNotes]) -> dict[str, Any]:
     times = store.read_times(entry.content)
     facts: dict[str, Any] = {"id": name, "rows": len(times), "seconds": float(times[-1, 1])}
-    if "rgb" in store.folders and (labels := store.notes(entry.content, "rgb").labels):
+    if "rgb" in notes and (labels := notes["rgb"].labels):
         facts["labels"] = labels
-    if "audio" in store.folders and (heard := store.notes(entry.content, "audio").sound_seconds) is not None:
+    if "audio" in notes and (heard := notes["audio"].sound_seconds) is not None:
         facts["sound"] = "none" if not heard else "short" if heard < times[-1, 1] - _SHORT_SOUND_SECONDS else "whole"
     return facts
 
@@ -103,11 +103,11 @@ def _set_status(workspace: Workspace, feature_set: FeatureSet, catalogue: Catalo
     for name, entry in catalogue.videos.items():
         if entry.is_stale():
             state = "stale"
-        elif store.missing_streams(entry.content):
+        elif len(notes := store.notes(entry.content)) < len(store.folders):
             state = "failed" if entry.path in catalogue.failures else "pending"
         else:
             state = "done"
-            videos.append(video_facts(store, name, entry))
+            videos.append(video_facts(store, name, entry, notes))
         states[state] += 1
         if state in ("stale", "pending") and Path(entry.path).exists():
             to_do[str(Path(entry.path).parents[name.count("/")])] += 1

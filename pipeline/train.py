@@ -68,6 +68,7 @@ def train(
             record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
         if record.finished:
             console.note(f"The run {name} is already trained.")
+            run.checkpoint.unlink(missing_ok=True)  # a kill may have come just before this
         else:
             from pipeline.training_loop import TrainingLoop
 

@@ -61,15 +61,13 @@ class TrainingLoop:
             console.Meter("Training", progress.steps, progress.step) as meter,
             _deferred_stop() as stop,
         ):
-            while progress.step < progress.steps and progress.validations_since_best < self.settings.patience:
-                losses = self.trainer.step(progress.step, self.data.train)
-                progress.step += 1
-                for task, loss in losses.items():
-                    curves.add_scalar(f"train/{task}", loss, progress.step)
-                shown = ", ".join(f"{task} {loss:.3f}" for task, loss in losses.items())
-                meter.update(progress.step, f"step {progress.step:,}/{progress.steps:,}, {shown}")
-                if self.schedule.validates_after(progress.step):
-                    self._validate(progress, curves)
+            while progress.validation_due or (
+                progress.step < progress.steps and progress.validations_since_best < self.settings.patience
+            ):
+                if progress.validation_due:
+                    self._validate(progress, curves, stop)
+                else:
+                    self._step(progress, curves, meter)
                 progress.seconds = earlier_seconds + meter.seconds
                 if stop.is_set() or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS:
                     self.trainer.save_checkpoint(self.run.checkpoint, progress.model_dump())
@@ -86,8 +84,19 @@ class TrainingLoop:
     def _rows(self, video: str) -> np.ndarray:
         return self.store.read(self.data.contents[video]).rows
 
-    def _validate(self, progress: Progress, curves: SummaryWriter) -> None:
-        losses = self.trainer.validate(self.data.valid)
+    def _step(self, progress: Progress, curves: SummaryWriter, meter: console.Meter) -> None:
+        losses = self.trainer.step(progress.step, self.data.train)
+        progress.step += 1
+        progress.validation_due = self.schedule.validates_after(progress.step)
+        for task, loss in losses.items():
+            curves.add_scalar(f"train/{task}", loss, progress.step)
+        shown = ", ".join(f"{task} {loss:.3f}" for task, loss in losses.items())
+        meter.update(progress.step, f"step {progress.step:,}/{progress.steps:,}, {shown}")
+
+    def _validate(self, progress: Progress, curves: SummaryWriter, stop: Event) -> None:
+        if (losses := self.trainer.validate(self.data.valid, stop)) is None:
+            return
+        progress.validation_due = False
         if not losses:
             raise UserError("The validation dialogues give these tasks nothing to predict. Pass another --valid.")
         for task, value in losses.items():

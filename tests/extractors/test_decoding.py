@@ -9,8 +9,9 @@ import pytest
 
 from data.features import Windowing
 from extractors.clip import sliding_windows
-from extractors.decoding import Sound, decord_frames, read_frames
+from extractors.decoding import decord_frames, read_frames
 from extractors.probe import VideoError, probe
+from extractors.sound import Sound
 from extractors.windows import SAMPLE_RATE
 from tests.media import BEEP_AMPLITUDE, ffmpeg, is_upright, time_shown, write_clock_clip
 
@@ -47,6 +48,13 @@ SAME_AS_THE_CLEAN_CLIP = {
     "mpeg2.mpg": "-c:v mpeg2video -q:v 2",
     "windows.wmv": "-q:v 2",
     "copy.flv": "-c copy",
+    "editor.mov": "-c:v prores_ks -profile:v 4 -pix_fmt yuva444p10le -timecode 01:00:00:00 -c:a pcm_s24le",
+    "broadcast.mxf": "-q:v 2 -ar 48000",
+    "browser-recording.webm": "-c:v libvpx -deadline realtime -b:v 1M -live 1",
+    "starts-at-an-hour.mkv": "-c copy -output_ts_offset 3600",
+    "clock-wraps.ts": "-c copy -output_ts_offset 95440",
+    "second-track-is-default.mkv": "-f lavfi -i sine=d=4 -map 0:v -map 1:a -map 0:a -c:v copy "
+    "-disposition:a:0 0 -disposition:a:1 default",
     "stereo-48k.mp4": "-c:v copy -af pan=stereo|c0=c0|c1=c0 -ar 48000",
     "8k.mp4": "-c:v copy -ar 8000",
     "non-square-pixels.mp4": "-vf scale=iw/2:ih,setsar=2 -c:a copy",
@@ -125,6 +133,31 @@ def test_late_sound_is_heard_late(suffix, clock_clip, tmp_path):
     path = ffmpeg(late, tmp_path / f"late.{suffix}", base=clock_clip)
     assert beep_seconds(path) == pytest.approx(3.0, abs=0.03)
     assert np.allclose(times_shown(path)[:100], TICKS)
+
+
+@pytest.mark.parametrize("suffix", ["ts", "mkv"])
+def test_a_change_of_picture_size_and_sound_format_midway_keeps_the_clock(suffix, clock_clip, tmp_path):
+    parts = ["-t 1.2 -ar 48000", "-ss 1.2 -s 320x240 -ar 32000 -output_ts_offset 1.2"]
+    same = "-i {base} -c:v libx264 -bf 0 -c:a ac3 -avoid_negative_ts disabled "
+    joined = b"".join(ffmpeg(same + part, tmp_path / "part.ts", base=clock_clip).read_bytes() for part in parts)
+    path = ffmpeg("-i pipe: -c copy", tmp_path / f"call.{suffix}", stdin=joined)
+    shown = times_shown(path)[:100]
+    assert np.allclose(shown, TICKS, atol=0.081)  # ffmpeg loses the frames that are in its filters at the change
+    assert np.allclose(shown[30:], TICKS[30:])
+    assert beep_seconds(path) == pytest.approx(2.0, abs=0.03)
+
+
+def test_a_gap_in_the_sound_is_silence(clock_clip, tmp_path):
+    gap = "-i {base} -c:v copy -af \"aselect='not(between(t,0.5,1.5))'\" -c:a libopus"
+    assert beep_seconds(ffmpeg(gap, tmp_path / "gap.mkv", base=clock_clip)) == pytest.approx(2.0, abs=0.03)
+
+
+def test_frames_after_a_damaged_stretch_keep_their_times(clock_clip, tmp_path):
+    path = ffmpeg("-i {base} -g 10 -an", tmp_path / "hole.mp4", base=clock_clip)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3 : len(content) // 3 + 1500] = bytes(1500)
+    path.write_bytes(content)
+    assert np.allclose(times_shown(path)[70:], TICKS[70:])
 
 
 def test_missing_sound_is_silence(clock_clip, tmp_path):

@@ -21,7 +21,7 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
             raise KeyboardInterrupt
         return real(model, questions, settings)
 
-    monkeypatch.setattr(generate, "_CHUNK", 50)
+    monkeypatch.setattr(generate, "CHUNK", 50)
     monkeypatch.setattr(answering, "answer", answer)
     cli(*command, code=130)
     cli(*command)

@@ -86,7 +86,7 @@ def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_o
 def test_the_best_model_is_kept_training_stops_early_and_curves_are_logged(imported, corpus, monkeypatch):
     losses, seen = iter([3.0, 1.0, 2.0, 2.5]), []
 
-    def validate(trainer, _):
+    def validate(trainer, *_):
         seen.append(trainer.network.markers.detach().numpy().copy())
         return {"rlm": next(losses)}
 
@@ -101,10 +101,12 @@ def test_the_best_model_is_kept_training_stops_early_and_curves_are_logged(impor
 
 
 def test_mixed_precision_trains_to_about_the_same_loss(imported, corpus, tmp_path):
-    (tmp_path / "half.toml").write_text(f'extends = "{corpus.folder}/tiny.toml"\n[train]\nprecision = "bfloat16"')
-    options = [*corpus.training, "--tasks", "rlm,vasm", "--max-steps", 5]
-    full = imported.json("train", *options)["best_loss"]
-    half = imported.json("train", *options, "--config", tmp_path / "half.toml", "--run", "half")["best_loss"]
+    def loss(precision):
+        (tmp_path / "a.toml").write_text(f'extends = "{corpus.folder}/tiny.toml"\n[train]\nprecision = "{precision}"')
+        options = ["--tasks", "rlm,vasm", "--max-steps", 5, "--config", tmp_path / "a.toml", "--run", precision]
+        return imported.json("train", *corpus.training, *options)["best_loss"]
+
+    full, half = loss("float32"), loss("bfloat16")
     assert half != full
     assert half == pytest.approx(full, rel=0.02)
 
