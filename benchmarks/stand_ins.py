@@ -23,11 +23,15 @@ def paper_model(settings):
     return DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
 
 
+def save_untrained(folder, **sizes):
+    tokenizer = GPT2Tokenizer().train_new_from_iterator([f" {w}" for w in _WORDS], 400, show_progress=False)
+    tokenizer.save_pretrained(folder)
+    GPT2LMHeadModel(GPT2Config(**sizes)).save_pretrained(folder)
+
+
 def untrained_model(settings):
     with tempfile.TemporaryDirectory() as folder:
-        tokenizer = GPT2Tokenizer().train_new_from_iterator([f" {w}" for w in _WORDS], 400, show_progress=False)
-        tokenizer.save_pretrained(folder)
-        GPT2LMHeadModel(GPT2Config()).save_pretrained(folder)
+        save_untrained(folder)
         return paper_model(settings.model_copy(update={"backbone": folder}))
 
 

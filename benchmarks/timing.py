@@ -2,8 +2,12 @@
 
 import argparse
 import statistics
+import subprocess
 import sys
 import time
+from contextlib import suppress
+
+import psutil
 
 
 def arguments():
@@ -19,6 +23,19 @@ def race(baseline, ours, rounds):
             results[index] = work()
             seconds[index].append(time.perf_counter() - started)
     return *map(statistics.median, seconds), *results
+
+
+def seconds_and_gigabytes(*words):
+    """The time of a `pipeline` command, and the peak of the memory that it and its decoders hold together."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "pipeline", *map(str, words)], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return time.perf_counter() - started, peak / 1e9
 
 
 def report(work, baseline, ours, unit, agreement, agrees):

@@ -17,6 +17,9 @@ class Appearance(nn.Module):
     def __init__(self, encoder: Dinov2Model) -> None:
         super().__init__()
         self.encoder = encoder
+        # Only the class token is wanted of the last layer, and its two large products take each token alone.
+        last = [module for name, module in encoder.named_modules() if name.endswith(".mlp")][-1]
+        last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
         """uint8 [N, H, W, 3] -> [N, 768]"""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -15,19 +16,27 @@ DIRECTIONS = 8  # clockwise from rightwards, as the picture's y axis points down
 
 
 class PairCache:
-    """Applies `compute` to each pair of grey frames once, however many windows share the pair."""
+    """Applies `compute` to each pair of grey frames once, however many windows share the pair.
 
-    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], threads: int = 1) -> None:
-        self._compute, self._threads = compute, threads
-        self._results: dict[int, np.ndarray] = {}
+    The pairs are `span` frames apart, and cover the window end to end.
+    """
+
+    def __init__(
+        self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], threads: int = 1, span: int = 1
+    ) -> None:
+        self._compute, self._threads, self._span = compute, threads, span
+        self._results: dict[tuple[int, int], np.ndarray] = {}
 
     def of(self, window: Window) -> list[np.ndarray]:
-        grey = dict(enumerate((cv2.cvtColor(f, cv2.COLOR_RGB2GRAY) for f in window.frames), window.first_frame))
-        wanted = list(grey)[:-1]
-        new = [index for index in wanted if index not in self._results]
+        last = len(window.frames) - 1
+        places = [*range(0, last, self._span), last]
+        grey = {window.first_frame + k: cv2.cvtColor(window.frames[k], cv2.COLOR_RGB2GRAY) for k in places}
+        wanted = list(pairwise(grey))
+        new = [pair for pair in wanted if pair not in self._results]
         with ThreadPoolExecutor(self._threads) as pool:
-            self._results.update(zip(new, pool.map(lambda i: self._compute(grey[i], grey[i + 1]), new), strict=True))
-        self._results = {index: self._results[index] for index in wanted}
+            found = pool.map(lambda pair: self._compute(grey[pair[0]], grey[pair[1]]), new)
+            self._results.update(zip(new, found, strict=True))
+        self._results = {pair: self._results[pair] for pair in wanted}
         return list(self._results.values())
 
 
@@ -54,4 +63,5 @@ def direction_histogram(flow: np.ndarray) -> np.ndarray:
 def _coarse_estimator() -> Any:
     estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     estimator.setFinestScale(1)
+    estimator.setVariationalRefinementIterations(0)  # pooling would average its gain away
     return estimator

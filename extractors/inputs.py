@@ -16,9 +16,11 @@ Prepare = Callable[[Window], np.ndarray]
 
 CROP = 224
 MAX_FLOW_PIXELS = 20
-THUMBNAIL = 168  # 12 of DINOv2's patches a side
+THUMBNAIL = 154  # 11 of DINOv2's patches a side
 VGGISH_PATCH_SAMPLES = 15_600  # 96 frames of 400 samples, 160 apart
 WHISPER_PATCH_SAMPLES = 10_240  # one default window
+
+flow_threads = 1  # set by each decoder process
 
 
 def cropped_frames() -> Prepare:
@@ -49,13 +51,13 @@ def cropped_flow() -> Prepare:
     """float32 [frames, 224, 224, 2], in [-1, 1]"""
     from extractors.tvl1 import tvl1_flow  # numba takes a moment to load
 
-    pairs = PairCache(lambda first, second: scaled_crop(tvl1_flow(first, second)), threads=cv2.getNumThreads())
+    pairs = PairCache(lambda first, second: scaled_crop(tvl1_flow(first, second)), flow_threads)
     return lambda window: np.stack(pairs.of(window))
 
 
 def cropped_dis_flow() -> Prepare:
     """float32 [frames, 224, 224, 2], in [-1, 1]"""
-    pairs = PairCache(lambda first, second: scaled_crop(dis_flow(first, second)), threads=cv2.getNumThreads())
+    pairs = PairCache(lambda first, second: scaled_crop(dis_flow(first, second)), flow_threads)
     return lambda window: np.stack(pairs.of(window))
 
 
@@ -64,7 +66,7 @@ def scaled_crop(flow: np.ndarray) -> np.ndarray:
 
 
 def middle_frame() -> Prepare:
-    """uint8 [168, 168, 3]: the whole picture, so that what happens at its sides is seen."""
+    """uint8 [154, 154, 3]: the whole picture, so that what happens at its sides is seen."""
 
     def prepare(window: Window) -> np.ndarray:
         frame = window.frames[window.windowing.window // 2]
@@ -75,8 +77,8 @@ def middle_frame() -> Prepare:
 
 def pooled_flow() -> Prepare:
     """float32 [128]: the root of the speed, in short sides a second, by region and direction."""
-    pairs = PairCache(lambda first, second: direction_histogram(coarse_flow(first, second)))
-    return lambda window: np.sqrt(np.mean(pairs.of(window), axis=0) * window.windowing.fps)
+    pairs = PairCache(lambda first, second: direction_histogram(coarse_flow(first, second)), span=2)
+    return lambda window: np.sqrt(np.sum(pairs.of(window), axis=0) * window.windowing.fps / window.windowing.window)
 
 
 def vggish_patches() -> Prepare:

@@ -10,16 +10,15 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from data.errors import UserError
+from extractors.cpu_lanes import CpuLanes
 from extractors.device_flow import DeviceFlow, uploaded
 from extractors.table import Extractor
 
 _GPU_BATCH = 32
 _PAIRS_A_WINDOW = 4  # flow for this many pairs takes about the memory that I3D takes for a window
 _HALF_ERROR = 5e-3  # on the trial batch; half of what rows may differ by
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _LOADING_ERRORS = (
     RuntimeError, ValueError, TypeError, OSError, EOFError, LookupError, pickle.PickleError, SafetensorError
 )  # fmt: skip
@@ -53,6 +52,7 @@ class Network:
         self.mixes_videos = not on_cpu
         self.half: bool | None = None if device.type == "cuda" else False  # None: the next batch decides
         self.module = (_loaded(extractor.network, files[:1]) if extractor.network else nn.Identity()).to(device)
+        self._lanes = CpuLanes(self.batch) if on_cpu else None
         self.flow = DeviceFlow(_loaded(extractor.flow, files[1:]), device) if extractor.flow else None
 
     def rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
@@ -91,17 +91,10 @@ class Network:
         return exact
 
     def _run(self, inputs: torch.Tensor, half: bool) -> np.ndarray:
-        with torch.autocast(self.device.type, torch.float16) if half else _OneDnnLinear():
+        if self._lanes and not half:
+            return self._lanes.run(self.module, inputs).numpy()
+        with torch.autocast(self.device.type, torch.float16, enabled=half):
             return self.module(inputs).float().cpu().numpy()
-
-
-class _OneDnnLinear(TorchFunctionMode):
-    """torch gives float32 products to MKL, which runs at well under half of oneDNN's speed on AMD processors."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is nn.functional.linear and len(args) == 3 and args[0].is_cpu and _HAS_ONEDNN:
-            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return function(*args, **kwargs or {})
 
 
 def _loaded(loader: str, files: Sequence[Path]) -> nn.Module:

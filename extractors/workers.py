@@ -20,7 +20,7 @@ from extractors.probe import VideoError, probe
 from extractors.table import extractor_named
 from extractors.windows import row_times
 
-_WINDOWS_AHEAD = 16  # how far decoding may run ahead of the networks
+_BYTES_AHEAD = 100e6  # how far decoding may run ahead of the networks
 _VANISHED = "it was moved or deleted during the run"
 
 
@@ -50,7 +50,8 @@ def serve(connection: Connection) -> None:
             for message in decode(connection.recv()):
                 sending.append(sender.submit(connection.send, message))
                 # A video's last message must be out before the next is opened, or a crash is blamed on it.
-                while len(sending) > (_WINDOWS_AHEAD if isinstance(message, Prepared) else 0):
+                size = sum(part.nbytes for part in message.inputs.values()) if isinstance(message, Prepared) else 0
+                while sending and (not size or sending[0].done() or (len(sending) - 1) * size > _BYTES_AHEAD):
                     sending.popleft().result()
 
 
@@ -61,5 +62,6 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    cv2.setNumThreads(int(sys.argv[2]))
+    cv2.setNumThreads(1)  # on pictures this small, threads pay only when each takes a whole pair
+    inputs.flow_threads = int(sys.argv[2])
     serve(Connection(int(sys.argv[1])))

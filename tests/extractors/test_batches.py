@@ -28,7 +28,7 @@ class Watched(torch.nn.Module):
 
 def network_that(work, **changes):
     network = Network(EXTRACTORS["dis-pooled"], [], CPU)
-    vars(network).update(module=Watched(work), **changes)
+    vars(network).update(module=Watched(work), _lanes=None, **changes)
     return network
 
 

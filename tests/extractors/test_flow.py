@@ -20,6 +20,13 @@ def test_pooled_flow_gives_the_direction_and_speed(shift, direction):
     assert pooled[:, direction].mean() == pytest.approx(3 / 256, rel=0.1)
 
 
+@pytest.mark.parametrize("window", [1, 4, 5])
+def test_a_light_row_holds_the_speed_for_any_window(window):
+    frames = list(np.repeat(sliding_texture(window + 1, (0, 2))[..., None], 3, axis=3))
+    row = inputs.pooled_flow()(Window(Windowing(window=window), 0, window / 25, 0, frames, None))
+    assert np.square(row[::DIRECTIONS]).mean() == pytest.approx(2 * 25 / 256, rel=0.1)
+
+
 def test_overlapping_windows_compute_each_frame_pair_once(clock_clip):
     calls = []
     pairs = PairCache(lambda first, second: calls.append(1) or len(calls) - 1)
