@@ -43,7 +43,7 @@ class _OneDnnLinear(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is not nn.functional.linear or kwargs or not _HAS_ONEDNN:
             return function(*args, **kwargs or {})
-        x, weight, bias = (*args, None)[:3]
+        x, weight, bias = args if len(args) == 3 else (*args, None)
         if weight not in self._packed:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_VECTORS)
         return torch.ops.mkldnn._linear_pointwise(x, self._packed[weight], bias, "none", [], "")

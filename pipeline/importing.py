@@ -92,10 +92,10 @@ def _width(paths: dict[str, Path]) -> int:
 
 def _read_rows(path: Path) -> np.ndarray:
     try:
-        rows = np.lib.format.open_memmap(path, mode="r")  # refuses pickled objects
-        if rows.size > MAX_VALUES:
-            raise UserError(f"{path} has {rows.size:,} values, and the limit is {MAX_VALUES:,}")
-        rows = np.array(rows, np.float32)
+        mapped = np.lib.format.open_memmap(path, mode="r")  # refuses pickled objects
+        if mapped.size > MAX_VALUES:
+            raise UserError(f"{path} has {mapped.size:,} values, and the limit is {MAX_VALUES:,}")
+        rows = np.array(mapped, np.float32)
     except (ValueError, TypeError, EOFError) as error:
         raise UserError(f"{path} is not an array of numbers in NumPy's format") from error
     if rows.ndim != 2 or not rows.size:

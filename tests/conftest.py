@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -28,8 +29,11 @@ def shared():
 def paper_weights(shared, pytestconfig):
     """Trained I3D-rgb, and untrained I3D-flow and VGGish, in the published files' layout."""
     folder = pytestconfig.cache.mkdir("weights")
-    for script in ("i3d_test_weights.py", "seeded_weights.py"):
-        subprocess.run([sys.executable, shared / "tools" / script, folder], check=True)
+    with FileLock(folder / ".lock"):  # test processes share the folder
+        for script in ("i3d_test_weights", "seeded_weights"):
+            if not (folder / f"{script}.done").exists():
+                subprocess.run([sys.executable, shared / "tools" / f"{script}.py", folder], check=True)
+                (folder / f"{script}.done").touch()
     return folder
 
 
