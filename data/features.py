@@ -66,6 +66,16 @@ class Features:
             raise ValueError(f"rows {self.rows.shape} and times {self.times_seconds.shape} do not agree")
 
 
+@dataclass(frozen=True)
+class Pictures:
+    frames: np.ndarray  # uint8 [N, H, W, 3]
+    seconds: np.ndarray  # [N]: when each is shown
+
+    @property
+    def nbytes(self) -> int:
+        return self.frames.nbytes
+
+
 def resample_rows(rows: np.ndarray, count: int) -> np.ndarray:
     """[T, D] -> [count, D]: cut the time that the rows span into equal parts, and average over each."""
     if count == len(rows):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
@@ -30,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # A folder, because safetensors puts a temporary file of its own beside its target.
-    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=path.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"{_PARTIAL}{os.getpid()}-", dir=path.parent) as folder:
         partial = Path(folder) / path.name
         partial.touch()
         usual_mode = partial.stat().st_mode
@@ -45,9 +46,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind. The caller is the only one that writes to `folder`."""
-    for partial in folder.glob(f"{_PARTIAL}*"):
-        shutil.rmtree(partial)
+    """Delete what killed writers left behind."""
+    for partial in folder.glob(f"{_PARTIAL}[0-9]*-*"):
+        writer = int(partial.name.split("-")[1])
+        if writer == os.getpid() or not psutil.pid_exists(writer):
+            shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,10 +1,22 @@
-"""Whether Hugging Face answers. Without this check its client retries for half a minute a file."""
+"""Pretrained models from Hugging Face or a folder. Importing this loads neither torch nor transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from data.errors import UserError
 
 TIMEOUT_SECONDS = 10
+# Trees and beams are expressed as boolean attention masks, which this implementation takes.
+MODEL_OPTIONS = {"attn_implementation": "sdpa", "dtype": "float32", "trust_remote_code": False}
 
 
 def hub_problem(repository: str) -> str | None:
-    """Why the repository cannot be had now, if it cannot."""
+    """Why the repository cannot be had now, if it cannot. Without this, the client retries for half a minute a file."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
     try:
@@ -12,3 +24,37 @@ def hub_problem(repository: str) -> str | None:
     except Exception as error:  # the client raises errors of several libraries
         return f"{constants.ENDPOINT}/{repository} ({type(error).__name__})"
     return None
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    options: dict[str, bool]  # for every `from_pretrained`
+    config: Any
+
+    def weights(self, architecture: Any) -> Any:
+        options = MODEL_OPTIONS | self.options
+        model, report = architecture.from_pretrained(self.name, config=self.config, output_loading_info=True, **options)
+        if report["missing_keys"]:  # transformers would fill them with random values
+            raise ValueError("some of its weights are missing.")
+        return model
+
+
+@contextmanager
+def loading(name: str, flag: str, model_type: str) -> Iterator[Source]:
+    """Whatever goes wrong in the block becomes a message that names the model, and the flag that chooses it."""
+    import transformers
+
+    transformers.utils.logging.disable_progress_bar()
+    problem = None if Path(name).is_dir() else hub_problem(name)
+    options = {"local_files_only": bool(problem), "trust_remote_code": False}
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        if config.model_type != model_type:
+            raise UserError(f"{name} is a {config.model_type} model, and {flag} takes one of the {model_type} family.")
+        yield Source(name, options, config)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = f"no answer from {problem}." if problem else str(error).splitlines()[0]
+        raise UserError(
+            f"Cannot load {name}: {cause}\nCheck the name and the connection to huggingface.co, or pass {flag} FOLDER."
+        ) from error

@@ -24,6 +24,7 @@ class Window:
     first_frame: int
     frames: list[np.ndarray]  # `window + 1` of uint8 [H, W, 3]; flow needs the frame that follows
     sound: Sound
+    clip_seconds: float = 0.0
 
 
 def sliding_windows(clip: Probe, windowing: Windowing, with_frames: bool = True) -> Generator[Window, None, None]:
@@ -38,4 +39,4 @@ def sliding_windows(clip: Probe, windowing: Windowing, with_frames: bool = True)
                 held.append(held[-1] if frame is None else frame)
                 taken += 1
             sound.forget_before(int((start_seconds - _SOUND_MARGIN_SECONDS) * SAMPLE_RATE))
-            yield Window(windowing, start_seconds, end_seconds, first, list(held), sound)
+            yield Window(windowing, start_seconds, end_seconds, first, list(held), sound, clip.duration_seconds)

@@ -15,7 +15,7 @@ class CpuLanes:
     """Gives each core its own part of a batch. Threads that share every operation wait for the slowest each time."""
 
     def __init__(self, batch: int) -> None:
-        self.linear = _OneDnnLinear()
+        self.linear = OneDnnLinear()
         cores = torch.get_num_threads()
         self.count = min(cores, batch)
         self.threads = ThreadPoolExecutor(self.count, initializer=_use_threads, initargs=(cores // self.count,))
@@ -33,7 +33,7 @@ def _use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-class _OneDnnLinear(TorchFunctionMode):
+class OneDnnLinear(TorchFunctionMode):
     """torch gives float32 products to MKL, which runs at well under half of oneDNN's speed on AMD processors."""
 
     def __init__(self) -> None:
@@ -41,9 +41,9 @@ class _OneDnnLinear(TorchFunctionMode):
         self._packed: dict[torch.Tensor, torch.Tensor] = {}  # each weight in oneDNN's own layout
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is not nn.functional.linear or kwargs or not _HAS_ONEDNN:
+        if function is not nn.functional.linear or kwargs or not (_HAS_ONEDNN and args[0].is_cpu):
             return function(*args, **kwargs or {})
-        x, weight, bias = args if len(args) == 3 else (*args, None)
+        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         if weight not in self._packed:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_VECTORS)
         return torch.ops.mkldnn._linear_pointwise(x, self._packed[weight], bias, "none", [], "")

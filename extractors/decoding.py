@@ -10,7 +10,7 @@ import decord
 import ffmpeg
 import numpy as np
 
-from extractors.pipes import piped, source
+from extractors.pipes import LEAD_SECONDS, piped, source
 from extractors.probe import Probe, VideoError
 from extractors.windows import TIMESTAMP_SLACK_SECONDS, frame_count, shown_frames
 
@@ -64,22 +64,23 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
     stream = source(clip)[str(clip.video_stream)]
     if clip.interlaced:
         stream = stream.filter("yadif", deint="interlaced")
-    origin = f"({clip.origin_seconds})/TB" if clip.has_timestamps else f"STARTPTS+{clip.frame_seconds[0]}/TB"
     stream = (
         stream.filter("settb", "AVTB")
-        .filter("setpts", f"PTS-{origin}-{TIMESTAMP_SLACK_SECONDS}/TB")
-        .filter("tpad", stop=1, stop_mode="clone")  # or `fps` may drop the last frame
-        .filter("fps", fps=fps, round="up")
-        .filter("trim", start=0)
+        .filter("setpts", f"PTS-({clip.origin_seconds - LEAD_SECONDS})/TB")
         .filter("scale", width, height, flags="bilinear")
     )
-    if clip.hdr:
-        stream = _tone_mapped(stream)
     raw = {"vcodec": "rawvideo", "pix_fmt": "rgb24", "vsync": "passthrough"}
-    # A change of the picture's size restarts those filters, so a second process fills the ticks that they miss.
-    gapless = ffmpeg.input("pipe:", format="nut").filter("tpad", stop=1, stop_mode="clone")
-    gapless = gapless.filter("fps", fps=fps, start_time=0).output("pipe:", format="rawvideo", vframes=count, **raw)
-    timed = stream.output("pipe:", format="nut", vframes=count, **raw)
+    timed = (_tone_mapped(stream) if clip.hdr else stream).output("pipe:", format="nut", enc_time_base="1:90000", **raw)
+    # A change of the picture's size restarts those filters, so the ones that keep time run in a second process.
+    origin = f"{LEAD_SECONDS}/TB" if clip.has_timestamps else f"STARTPTS+{clip.frame_seconds[0]}/TB"
+    gapless = (
+        ffmpeg.input("pipe:", format="nut")
+        .filter("settb", "AVTB")
+        .filter("setpts", f"PTS-{origin}-{TIMESTAMP_SLACK_SECONDS}/TB")
+        .filter("tpad", stop=1, stop_mode="clone")  # or `fps` may drop the last frame
+        .filter("fps", fps=fps, start_time=0, round="up")
+        .output("pipe:", format="rawvideo", vframes=count, **raw)
+    )
     frame, done = None, 0
     for block in piped([timed, gapless], width * height * 3, "picture"):
         frame = _resized(np.frombuffer(block, np.uint8).reshape(height, width, 3), clip)

@@ -53,7 +53,7 @@ class _Batches:
 
 
 def extract_all(
-    jobs: Sequence[Job], network_for: Callable[[str], "Network"], workers: int | None = None
+    jobs: Sequence[Job], network_for: Callable[[Stream], "Network"], workers: int | None = None
 ) -> Generator[tuple[int, Prepared | Extracted | Failed], None, None]:
     """Yield (job index, event): a `Prepared` for each window taken in, then the video's result."""
     batches: dict[Stream, _Batches] = {}
@@ -65,7 +65,7 @@ def extract_all(
             if isinstance(message, Prepared):
                 for stream, window in message.inputs.items():
                     if stream not in batches:
-                        batches[stream] = _Batches(network_for(jobs[index].extractors[stream]))
+                        batches[stream] = _Batches(network_for(stream))
                     batches[stream].add(index, window, is_last=message.row + 1 == message.row_count)
                 yield index, message
             elif isinstance(message, Decoded):
@@ -77,7 +77,7 @@ def extract_all(
             for part in batches.values() if ended == len(jobs) else ():
                 part.run(part.waiting)
             for job in [job for job in decoded if not any(part.owes(job) for part in batches.values())]:
-                yield job, _finish(job, {stream: batches[stream] for stream in jobs[job].extractors}, decoded.pop(job))
+                yield job, _finish(job, {stream: batches[stream] for stream in jobs[job].preparers}, decoded.pop(job))
 
 
 def _finish(job: int, batches: dict[Stream, _Batches], decoded: Decoded) -> Extracted | Failed:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from data.features import Pictures
 from extractors.clip import Window
 from extractors.flow import PairCache, coarse_flow, direction_histogram, dis_flow
-from extractors.windows import patch_starts
+from extractors.windows import SAMPLE_RATE, patch_starts
 
 Prepare = Callable[[Window], np.ndarray]
 
@@ -19,6 +20,8 @@ MAX_FLOW_PIXELS = 20
 THUMBNAIL = 154  # 11 of DINOv2's patches a side
 VGGISH_PATCH_SAMPLES = 15_600  # 96 frames of 400 samples, 160 apart
 WHISPER_PATCH_SAMPLES = 10_240  # one default window
+PICTURES = 4  # that a video-language model is shown
+MIN_SCENE_SECONDS = 3  # a shorter end of a video gets no caption of its own
 
 flow_threads = 1  # set by each decoder process
 
@@ -89,6 +92,38 @@ def vggish_patches() -> Prepare:
 def whisper_patches() -> Prepare:
     """float32 [patches, 10240]"""
     return lambda window: _patches(window, WHISPER_PATCH_SAMPLES)
+
+
+def scene_sound() -> Prepare:
+    """float32 [samples]"""
+
+    def prepare(window: Window) -> np.ndarray:
+        first, end = (round(seconds * SAMPLE_RATE) for seconds in (window.start_seconds, window.end_seconds))
+        return window.sound.samples(first, end - first)
+
+    return prepare
+
+
+def scene_pictures() -> Callable[[Window], Pictures]:
+    """From all over the window."""
+
+    def prepare(window: Window) -> Pictures:
+        is_stub = window.first_frame and window.end_seconds - window.start_seconds < MIN_SCENE_SECONDS
+        return _pictures(window, window.start_seconds, window.end_seconds, 0 if is_stub else PICTURES)
+
+    return prepare
+
+
+def overview_pictures() -> Callable[[Window], Pictures]:
+    """The window's share of those from all over the video: twice as many for one of over a minute."""
+    return lambda window: _pictures(window, 0, window.clip_seconds, PICTURES * (1 + (window.clip_seconds > 60)))
+
+
+def _pictures(window: Window, start_seconds: float, end_seconds: float, count: int) -> Pictures:
+    fps, instants = window.windowing.fps, np.linspace(start_seconds, end_seconds, 2 * count + 1)[1::2]
+    places = np.unique((instants * fps).astype(int)) - window.first_frame
+    places = places[(places >= 0) & (places < window.windowing.window)]
+    return Pictures(np.stack(window.frames)[places], (window.first_frame + places) / fps)
 
 
 def _patches(window: Window, samples: int) -> np.ndarray:

@@ -2,25 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from data.features import Stream, Windowing
+from data.features import Windowing
 
 
 @dataclass(frozen=True)
 class Job:
     path: Path
     windowing: Windowing
-    extractors: dict[Stream, str]
-    on_gpu: bool = False  # then TV-L1 is left to the main process
+    preparers: dict[Any, str]  # for each input that is wanted, a function of `extractors.inputs`
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """One window's input for each stream."""
+    """One window's inputs, under the job's keys."""
 
-    inputs: dict[Stream, np.ndarray]
+    inputs: dict[Any, Any]
     row: int
     row_count: int
     end_seconds: float

@@ -3,6 +3,7 @@
 import pickle
 import pkgutil
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from extractors.table import Extractor
 
 _GPU_BATCH = 32
 _PAIRS_A_WINDOW = 4  # flow for this many pairs takes about the memory that I3D takes for a window
-_HALF_ERROR = 5e-3  # on the trial batch; half of what rows may differ by
+_HALF_TRIAL_EVERY = 16  # batches, from the first
+_HALF_ERROR = 5e-3  # in a trial; half of what rows may differ by
 _LOADING_ERRORS = (
     RuntimeError, ValueError, TypeError, OSError, EOFError, LookupError, pickle.PickleError, SafetensorError
 )  # fmt: skip
@@ -50,7 +52,7 @@ class Network:
         self.batch = extractor.cpu_batch if on_cpu else _GPU_BATCH
         # A row's last bits depend on its batch. On a CPU, where mixing gains nothing, they stay repeatable.
         self.mixes_videos = not on_cpu
-        self.half: bool | None = None if device.type == "cuda" else False  # None: the next batch decides
+        self.half, self._batches = device.type == "cuda", count()  # until a trial in both precisions fails
         self.module = (_loaded(extractor.network, files[:1]) if extractor.network else nn.Identity()).to(device)
         self._lanes = CpuLanes(self.batch) if on_cpu else None
         self.flow = DeviceFlow(_loaded(extractor.flow, files[1:]), device) if extractor.flow else None
@@ -61,11 +63,9 @@ class Network:
         while len(done) < len(windows):
             try:
                 done += list(self._rows(windows[len(done) : len(done) + self.batch]))
-            except torch.OutOfMemoryError as error:
+            except torch.OutOfMemoryError:
                 if self.batch == 1:
-                    raise UserError(
-                        f"{self.device} has too little free memory for one window. Free some, or pass --device cpu."
-                    ) from error
+                    raise
                 self.batch //= 2
         return np.stack(done)
 
@@ -81,10 +81,10 @@ class Network:
             inputs = (
                 self.flow.of(windows, _PAIRS_A_WINDOW * self.batch) if self.flow else uploaded(windows, self.device)
             )
-            if self.half is False:
+            if not self.half:
                 return self._run(inputs, half=False)
             rough = self._run(inputs, half=True)
-            if self.half and np.isfinite(rough).all():
+            if next(self._batches) % _HALF_TRIAL_EVERY and np.isfinite(rough).all():
                 return rough
             exact = self._run(inputs, half=False)
         self.half = bool((np.linalg.norm(rough - exact, axis=1) <= _HALF_ERROR * np.linalg.norm(exact, axis=1)).all())

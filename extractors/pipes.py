@@ -10,6 +10,8 @@ import ffmpeg
 
 from extractors.probe import INPUT_OPTIONS, Probe, VideoError
 
+LEAD_SECONDS = 10  # added to times on their way between two processes, whose container has none below zero
+
 
 def source(clip: Probe) -> Any:
     return ffmpeg.input(f"file:{clip.path}", **INPUT_OPTIONS)

@@ -39,6 +39,7 @@ class Probe:
     path: Path
     video_stream: int
     audio_stream: int | None
+    channels: int
     width: int  # as displayed: upright, with square pixels
     height: int
     interlaced: bool
@@ -97,6 +98,7 @@ def probe(path: Path) -> Probe:
         path=path,
         video_stream=video["index"],
         audio_stream=audio["index"] if audio and math.isfinite(packets.sound_end_seconds) else None,
+        channels=audio.get("channels", 0) if audio else 0,
         width=width,
         height=height,
         interlaced=interlaced,
@@ -219,6 +221,7 @@ def _decord_agrees(header: dict[str, Any], video: dict[str, Any], packets: _Pack
     return bool(
         packets.has_timestamps
         and not packets.hidden
+        and packets.seconds[0] < MAX_HOURS * 3600  # it crashes on a recorder's wall-clock times
         and not _display_matrix(video)  # it knows turns, but not mirrors
         and sum(stream.get("codec_type") == "video" for stream in header["streams"]) == 1
         and (ranks[packets.keyframes] == packets.keyframes).all()  # no frame refers back past a keyframe

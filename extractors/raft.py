@@ -10,6 +10,7 @@ from extractors.networks import read_state
 
 UPDATES = 12  # torchvision's default
 _SIDE_MULTIPLE = 8
+_MAX_LOOKUPS = 65_535  # RAFT makes one for each 8 x 8 pixels, as one batch, and cuDNN takes no larger
 
 
 class Raft(nn.Module):
@@ -22,7 +23,10 @@ class Raft(nn.Module):
         _, height, width, _ = first.shape
         padding = (0, -width % _SIDE_MULTIPLE, 0, -height % _SIDE_MULTIPLE)
         pair = [nn.functional.pad(x.movedim(-1, 1) / 127.5 - 1, padding, "replicate") for x in (first, second)]
-        return self.network(*pair, num_flow_updates=UPDATES)[-1][..., :height, :width].movedim(1, -1)
+        most = max(1, _MAX_LOOKUPS * _SIDE_MULTIPLE**2 // pair[0][0, 0].numel())
+        parts = zip(pair[0].split(most), pair[1].split(most), strict=True)
+        flows = torch.cat([self.network(*part, num_flow_updates=UPDATES)[-1] for part in parts])
+        return flows[..., :height, :width].movedim(1, -1)
 
 
 def load(path: Path) -> Raft:

@@ -5,11 +5,11 @@ from collections.abc import Generator
 import ffmpeg
 import numpy as np
 
-from extractors.pipes import piped, source
+from extractors.pipes import LEAD_SECONDS, piped, source
 from extractors.probe import Probe
 from extractors.windows import SAMPLE_RATE
 
-_LEAD_SECONDS = 10  # the container between the two processes cannot hold times below zero
+_MAX_KNOWN_CHANNELS = 8  # ffmpeg cannot guess where more loudspeakers stand
 
 
 class Sound:
@@ -40,16 +40,18 @@ class Sound:
 def _sound_blocks(clip: Probe) -> Generator[bytes, None, None]:
     """Two processes, because a change of rate or channels restarts the first one's filters, and so their clock."""
     if clip.audio_stream is not None:
+        stream = source(clip)[str(clip.audio_stream)]
+        if clip.channels > _MAX_KNOWN_CHANNELS:
+            stream = stream.filter("pan", "mono|c0<" + "+".join(f"c{index}" for index in range(clip.channels)))
         uniform = (
-            source(clip)[str(clip.audio_stream)]
-            .filter("asetpts", f"PTS-({clip.origin_seconds - _LEAD_SECONDS})/TB")
+            stream.filter("asetpts", f"PTS-({clip.origin_seconds - LEAD_SECONDS})/TB")
             .filter("aresample", SAMPLE_RATE, rematrix_maxval=1)  # averages the channels instead of adding them
             .filter("aformat", sample_fmts="flt", channel_layouts="mono")
             .output("pipe:", format="nut", acodec="pcm_f32le")
         )
         gapless = (
             ffmpeg.input("pipe:", format="nut")
-            .filter("asetpts", f"PTS-{_LEAD_SECONDS}/TB")
+            .filter("asetpts", f"PTS-{LEAD_SECONDS}/TB")
             .filter("aresample", first_pts=0, **{"async": 1})  # silence for a late start and for any gap
             .output("pipe:", format="f32le")
         )

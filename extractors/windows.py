@@ -9,6 +9,7 @@ from data.features import Windowing
 SAMPLE_RATE = 16_000
 # Containers round timestamps, Matroska to a millisecond; a frame that late still counts as on time.
 TIMESTAMP_SLACK_SECONDS = 0.002
+SCENES = Windowing(fps=2, window=60, stride=60)  # the 30 seconds that one caption covers
 
 
 def frame_count(duration_seconds: float, fps: float) -> int:

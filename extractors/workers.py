@@ -17,7 +17,6 @@ from extractors import inputs
 from extractors.clip import sliding_windows
 from extractors.messages import Decoded, Failed, Job, Message, Prepared
 from extractors.probe import VideoError, probe
-from extractors.table import extractor_named
 from extractors.windows import row_times
 
 _BYTES_AHEAD = 100e6  # how far decoding may run ahead of the networks
@@ -30,8 +29,10 @@ def decode(job: Job) -> Iterator[Message]:
         times = row_times(clip.duration_seconds, job.windowing)
         if len(times) > MAX_ROWS:
             raise VideoError(f"it has {len(times):,} windows, and the limit is {MAX_ROWS:,}. Pass a longer --stride")
-        preparers = {s: getattr(inputs, extractor_named(e, job.on_gpu).prepare)() for s, e in job.extractors.items()}
-        with closing(sliding_windows(clip, job.windowing, with_frames=set(preparers) != {"audio"})) as windows:
+        preparers = {key: getattr(inputs, name)() for key, name in job.preparers.items()}
+        with closing(
+            sliding_windows(clip, job.windowing, with_frames=set(preparers) not in ({"audio"}, {"transcript"}))
+        ) as windows:
             for row, window in enumerate(windows):
                 prepared = {stream: prepare(window) for stream, prepare in preparers.items()}
                 yield Prepared(prepared, row, len(times), window.end_seconds)

@@ -8,22 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from transformers.initialization import no_init_weights
 
 from data.dialogues import Dialogue
-from data.errors import UserError
 from data.features import resample_rows
 from data.files import DamagedFileError, replacing
-from data.hub import hub_problem
+from data.hub import MODEL_OPTIONS, loading
 from data.tensor_files import TensorHeader
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.network import DialogueNetwork
 from models.sequence import Segment, SequenceBuilder
 from models.thin_products import arrange_for_decoding
-
-transformers.utils.logging.disable_progress_bar()
 
 _MARKER_WORDS = {
     Segment.VIDEO: "video",
@@ -32,8 +28,6 @@ _MARKER_WORDS = {
     Segment.USER2: "answer",
 }
 _MAX_AIMING_DIALOGUES = 4096  # the regression's cost is cubic in their number
-# Trees and beams are expressed as boolean attention masks, which this implementation takes.
-_BACKBONE_OPTIONS = {"attn_implementation": "sdpa", "dtype": torch.float32, "trust_remote_code": False}
 
 
 def arrays_of(tensors: Iterable[torch.Tensor]) -> Iterator[np.ndarray]:
@@ -49,29 +43,16 @@ class DialogueModel:
     @classmethod
     def from_backbone(cls, card: ModelCard) -> "DialogueModel":
         """A pretrained language model with new, untrained layers around it."""
-        name = card.settings.backbone
-        problem = None if Path(name).is_dir() else hub_problem(name)
-        source = {"local_files_only": bool(problem), "trust_remote_code": False}
-        try:
-            config = transformers.AutoConfig.from_pretrained(name, **source)
-            if config.model_type != "gpt2":
-                raise UserError(f"The backbone {name} is a {config.model_type} model. Name one of the GPT-2 family.")
+        with loading(card.settings.backbone, "--backbone", "gpt2") as source:
+            config = source.config
             if config.activation_function == "gelu_new":
                 config.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
             config.embd_pdrop = config.resid_pdrop = card.settings.dropout
             config.attn_pdrop = card.settings.attention_dropout
-            backbone, report = transformers.AutoModelForCausalLM.from_pretrained(
-                name, config=config, output_loading_info=True, **_BACKBONE_OPTIONS | source
+            backbone = source.weights(transformers.AutoModelForCausalLM)
+            model = cls._around(
+                backbone, transformers.AutoTokenizer.from_pretrained(source.name, **source.options), card
             )
-            if report["missing_keys"]:  # transformers would fill them with random values
-                raise ValueError("some of its weights are missing.")
-            model = cls._around(backbone, transformers.AutoTokenizer.from_pretrained(name, **source), card)
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            cause = f"no answer from {problem}." if problem else str(error).splitlines()[0]
-            raise UserError(
-                f"Cannot load the backbone {name}: {cause}\n"
-                "Check the name and the connection to huggingface.co, or pass --backbone FOLDER."
-            ) from error
         with torch.no_grad():
             words = backbone.get_input_embeddings().weight
             for segment, word in _MARKER_WORDS.items():
@@ -86,7 +67,7 @@ class DialogueModel:
         try:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             with no_init_weights():
-                backbone = transformers.AutoModelForCausalLM.from_config(config, **_BACKBONE_OPTIONS)
+                backbone = transformers.AutoModelForCausalLM.from_config(config, **MODEL_OPTIONS)
             backbone.tie_weights()
             model = cls._around(
                 backbone, transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), card

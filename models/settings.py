@@ -17,6 +17,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     setting: Setting = "text+video"
     tasks: dict[Task, Annotated[float, Field(gt=0)]] = Field({"rlm": 1.0}, min_length=1)
     recaption: bool = False  # write a caption from the video, and answer from that
+    descriptions: bool = False  # a machine-written caption stands in where a dialogue has none
     history: int = Field(3, ge=0)
     max_rows: int = Field(128, ge=1, le=512)
     caption_dropout: float = Field(0.5, ge=0, le=1)  # applies to "text+video" and "text"

@@ -73,12 +73,9 @@ class Trainer:
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, step]).generate_state(1)[0]))
         self.network.train()
         trees = self._trees((dialogues[index], caption) for index, caption in self.schedule.batch(step))
-        counts = target_counts(trees)
-        means: dict[Task, float] = defaultdict(float)
-        for losses in self._passes(trees):
-            self.accelerator.backward(sum(self.settings.tasks[t] * losses[t] / counts[t] for t in losses))
-            for task, loss in losses.items():
-                means[task] += loss.item() / counts[task]
+        while (means := self._backward(trees)) is None:
+            self.pass_positions //= 2
+            self.adam.zero_grad()
         _require_finite(means.values(), f"loss at step {step + 1}")
         if trees:
             for group, rate in zip(self.adam.param_groups, self.rates, strict=True):
@@ -144,6 +141,21 @@ class Trainer:
             counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}
             self.accelerator.scaler.load_state_dict(header.loss_scaler | counts)
         return header.progress
+
+    def _backward(self, trees: Sequence[Tree]) -> dict[Task, float] | None:
+        """Accumulates the gradients and returns the mean losses; or None, if smaller passes might fit in memory."""
+        counts = target_counts(trees)
+        means: dict[Task, float] = defaultdict(float)
+        try:
+            for losses in self._passes(trees):
+                self.accelerator.backward(sum(self.settings.tasks[t] * losses[t] / counts[t] for t in losses))
+                for task, loss in losses.items():
+                    means[task] += loss.item() / counts[task]
+        except torch.OutOfMemoryError:
+            if self.pass_positions < min(map(len, trees)):
+                raise
+            return None
+        return means
 
     def _trees(self, items: Iterable[tuple[Dialogue, bool]]) -> list[Tree]:
         trees = []

@@ -7,6 +7,7 @@ from data.catalogue import VIDEO_SUFFIXES, Catalogue, Entry, HashedFile
 from data.errors import UserError
 from data.scan import files_under, video_id
 from pipeline import console
+from pipeline.workspace import Workspace
 
 _SAVE_EVERY_SECONDS = 10
 
@@ -22,6 +23,13 @@ def find_videos(videos: Path) -> tuple[Path, list[Path]]:
     raise UserError(f"There are no videos under {videos}. Looked for {' '.join(sorted(VIDEO_SUFFIXES))}.")
 
 
+def hashed_video(workspace: Workspace, video: Path) -> HashedFile:
+    """A file that the workspace knows, and that has not changed, is not read again."""
+    path = video.parent.resolve() / video.name
+    known = (entry.sources[0] for entry in workspace.catalogue().videos.values() if entry.path == str(path))
+    return HashedFile.of(path, next(known, None))
+
+
 class Cataloguer:
     """Holds a catalogue while a stage changes it, and saves it often enough to lose little."""
 
@@ -31,7 +39,11 @@ class Cataloguer:
         self.failures: dict[str, str] = {}  # those of this command
         self._saved, self._saved_at = self.catalogue.model_dump(), time.monotonic()
         gone = {path for path in self.catalogue.failures if not Path(path).exists()}
-        self.catalogue.videos = {key: e for key, e in self.catalogue.videos.items() if e.path not in gone}
+        self.catalogue.videos = {
+            name: entry
+            for name, entry in self.catalogue.videos.items()
+            if entry.path not in gone or any(path.parent.glob(f"*/{entry.content}.*"))  # another set has its rows
+        }
         self.catalogue.failures = {p: cause for p, cause in self.catalogue.failures.items() if p not in gone}
 
     def add_videos(self, folder: Path, paths: list[Path]) -> dict[str, Entry]:

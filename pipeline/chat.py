@@ -4,24 +4,34 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from data.descriptions import joined
+from data.dialogues import Turn
 from data.errors import UserError
 from data.features import FeatureSet
 from models.card import CARD_FILE, ModelCard
 from models.settings import DecodeSettings
 from models.text_style import to_reader
 from pipeline import console
+from pipeline.describe import Describer
 from pipeline.device import choose_device
 from pipeline.extract import features_of_file
 from pipeline.generate import caption_source
-from pipeline.runs import find_model
+from pipeline.runs import all_runs, find_model
 from pipeline.workspace import Workspace
 
-if TYPE_CHECKING:
-    from models.answering import Conversation
+STARTER = "starter"
+
+
+class Chat(Protocol):
+    """A conversation about one clip, with a trained run or with the starter model."""
+
+    history: list[Turn]
+
+    def ask(self, text: str) -> str: ...
 
 
 def start(
@@ -32,9 +42,14 @@ def start(
     settings: DecodeSettings,
     weights: Path | None = None,
     device: str | None = None,
-) -> "Conversation":
+    describer: Describer | None = None,
+) -> Chat:
     if video and not video.is_file():
         raise UserError(f"There is no file {video}. Check the path after --video.")
+    describer = describer or Describer(workspace, device=device)
+    trained = [known.name for known in all_runs(workspace) if known.has_model()]
+    if (run == STARTER and run not in trained) or not (run or trained):
+        return _start_starter(describer, video, caption or "", settings)
     folder = find_model(workspace, run)
     card = ModelCard.read(folder / CARD_FILE)
     source = caption_source(card, "given" if caption else None)
@@ -44,24 +59,46 @@ def start(
             raise UserError("This model answers about a video. Name one with --video FILE.")
         rows = _rows(workspace, card.feature_set, video, weights, device)
     else:
-        console.note("This is a text-only model: it knows of the video only what --caption tells it.")
+        console.note("This is a text-only model: it knows of the video only what a caption tells it.")
 
     from models.answering import Conversation, write_captions
     from models.model import DialogueModel
 
     model = DialogueModel.load(folder, choose_device(device))
+    written = None
     if source == "written" and rows is not None:
-        [caption] = write_captions(model, [rows])
-        console.note(f"Caption (machine-written): {to_reader(caption, card.text_style)}")
-    return Conversation(model, rows, caption or "", settings)
+        written = to_reader(write_captions(model, [rows])[0], card.text_style)
+    elif video and not caption and (rows is None or card.settings.caption_share == 1):  # it never learnt to do without
+        content, _ = describer.watch_file(video, ["caption"])
+        written = joined(describer.stores["caption"].read(content))
+    if written:
+        console.note(f"Caption (machine-written): {written}")
+    return Conversation(model, rows, written or caption or "", settings)
 
 
-def ask_all(conversation: "Conversation", questions: Sequence[str]) -> Iterator[dict[str, str]]:
+def _start_starter(describer: Describer, video: Path | None, caption: str, settings: DecodeSettings) -> Chat:
+    if video is None:
+        raise UserError("Name the clip to talk about with --video FILE.")
+    console.note(
+        f"The pretrained starter model answers ({describer.stores['caption'].model}), and is often wrong. "
+        f"To train your own, begin with `{describer.workspace.command('extract', '--videos', 'DIR')}`."
+    )
+    content, watched = describer.watch_file(video, ["transcript", "pictures"])
+    assert watched and watched.pictures
+
+    from models.starter import DECODING, StarterConversation
+
+    sight = describer.viewer.see(watched.pictures, watched.duration_seconds)
+    settings = DECODING.model_copy(update=settings.model_dump(exclude_unset=True))
+    return StarterConversation(describer.viewer, sight, describer.stores["transcript"].read(content), caption, settings)
+
+
+def ask_all(conversation: Chat, questions: Sequence[str]) -> Iterator[dict[str, str]]:
     for question in questions:
         yield {"question": question, "answer": conversation.ask(question)}
 
 
-def ask_typed(conversation: "Conversation", prompt: bool) -> Iterator[dict[str, str]]:
+def ask_typed(conversation: Chat, prompt: bool) -> Iterator[dict[str, str]]:
     """Questions from standard input, until it ends."""
     if sys.stdin.isatty():
         with suppress(ImportError):

@@ -33,6 +33,18 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=1), flush=True)
 
 
+def result(as_json: bool, value: Any, text: str) -> None:
+    if as_json:
+        show_json(value)
+    else:
+        show(text)
+
+
+def note_failures(causes: dict[str, str]) -> None:
+    for path, cause in causes.items():
+        note(f"Failed {path}: {cause}.")
+
+
 def table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

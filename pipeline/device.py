@@ -15,7 +15,6 @@ def choose_device(name: str | None) -> "torch.device":
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(
-            f"This machine has no usable device {name}. Leave out --device, or pass --device cpu."
-        ) from error
+        cause = str(error).splitlines()[0]
+        raise UserError(f"This machine has no usable device {name or 'cuda'}: {cause}\nPass --device cpu.") from error
     return device

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from data.catalogue import Entry, HashedFile
 from data.errors import UserError
-from data.features import Features, FeatureSet
+from data.features import Features, FeatureSet, Stream
 from data.ffmpeg_tools import require_ffmpeg
 from extractors.extraction import Extracted, extract_all
 from extractors.messages import Job, Prepared
 from extractors.table import EXTRACTORS, extractor_named
 from pipeline import console
-from pipeline.cataloguing import Cataloguer, find_videos
+from pipeline.cataloguing import Cataloguer, find_videos, hashed_video
 from pipeline.device import choose_device
 from pipeline.feature_choice import FeatureOptions, choose_features, remember_choice, weight_files
 from pipeline.workspace import Workspace, exclusive
@@ -33,10 +33,6 @@ class Outcome:
     ready: dict[str, Entry]  # by id
     computed: int
     failures: dict[str, str]  # a file's path -> the cause
-
-    def note_failures(self) -> None:
-        for path, cause in self.failures.items():
-            console.note(f"Failed {path}: {cause}.")
 
 
 def extract(
@@ -91,9 +87,7 @@ def features_of_file(
     workspace: Workspace, feature_set: FeatureSet, video: Path, weights: Path | None, device: str | None
 ) -> Features:
     """One clip's rows: from the store, or extracted into it now."""
-    path = video.parent.resolve() / video.name
-    known = (entry.sources[0] for entry in workspace.catalogue().videos.values() if entry.path == str(path))
-    source = HashedFile.of(path, next(known, None))
+    source = hashed_video(workspace, video)
     store = workspace.store(feature_set)
     if store.missing_streams(source.sha256):
         require_ffmpeg()
@@ -116,21 +110,20 @@ def _compute(
         return
     assert feature_set.windowing is not None
     store, specs = workspace.store(feature_set), feature_set.streams
-    lacking = [{s: specs[s].extractor for s in store.missing_streams(source.sha256)} for source in sources]
-    needed = {stream for streams in lacking for stream in streams}
-    files = {spec.extractor: weight_files(workspace, spec, weights) for s, spec in specs.items() if s in needed}
-    on_gpu = any(EXTRACTORS[name].on_gpu for name in files) and choose_device(device).type == "cuda"
+    lacking = [store.missing_streams(source.sha256) for source in sources]
+    files = {s: weight_files(workspace, spec, weights) for s, spec in specs.items() if any(s in x for x in lacking)}
+    on_gpu = any(EXTRACTORS[specs[s].extractor].on_gpu for s in files) and choose_device(device).type == "cuda"
+    extractors = {stream: extractor_named(specs[stream].extractor, on_gpu) for stream in files}
     jobs = [
-        Job(Path(source.path), feature_set.windowing, streams, on_gpu)
+        Job(Path(source.path), feature_set.windowing, {stream: extractors[stream].prepare for stream in streams})
         for source, streams in zip(sources, lacking, strict=True)
     ]
 
-    @cache
-    def network_for(name: str) -> "Network":
+    def network_for(stream: Stream) -> "Network":
         # torch loads while the first video is already being decoded.
         from extractors.networks import Network
 
-        return Network(extractor_named(name, on_gpu), files[name], choose_device(device))
+        return Network(extractors[stream], files[stream], choose_device(device))
 
     console.note(f"Extracting {feature_set.describe()} from {console.count(len(jobs), 'video')}.")
     done, done_seconds = 0, 0.0

@@ -16,13 +16,14 @@ from data.store import FeatureStore
 from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from models.settings import DecodeSettings
 from pipeline import console
+from pipeline.describe import with_descriptions
 from pipeline.device import choose_device
 from pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
     from models.model import DialogueModel
 
-Captions = Literal["given", "none", "written"]
+Captions = Literal["given", "described", "none", "written"]
 CHUNK = 128  # questions between saves
 
 
@@ -42,9 +43,10 @@ class Answers(Document):
 
 def caption_source(card: ModelCard, wanted: Captions | None) -> Captions:
     settings = card.settings
-    if wanted in ("given", "written") and not settings.caption_share:
+    if wanted not in (None, "none") and not settings.caption_share:
         raise UserError("This model was trained to answer without a caption. Train one with --setting text+video.")
-    return wanted or ("written" if settings.recaption else "given" if settings.caption_share else "none")
+    given: Captions = "described" if settings.descriptions else "given"
+    return wanted or ("written" if settings.recaption else given if settings.caption_share else "none")
 
 
 def generate(
@@ -62,6 +64,8 @@ def generate(
     source = caption_source(card, options.captions)
     if not card.feature_set and (options.shuffle_videos or source == "written"):
         raise UserError("This is a text-only model, so there is no video to shuffle or to write a caption from.")
+    if source == "described":
+        dialogues = with_descriptions(workspace, dialogues)
     store, contents = None, {}
     if card.feature_set:
         store = workspace.store(card.feature_set)
@@ -132,7 +136,7 @@ def _answer_chunk(
         done.captions.update(zip(new, write_captions(model, [rows[key] for key in new]), strict=True))
     questions = []
     for key, dialogue in zip(keys, dialogues, strict=True):
-        caption = dialogue.caption if source == "given" else done.captions.get(key, "")
+        caption = dialogue.caption if source in ("given", "described") else done.captions.get(key, "")
         questions.append(Question(rows.get(key), caption, dialogue.turns[:-1], dialogue.turns[-1].question))
     done.answers += answer(model, questions, settings)
 

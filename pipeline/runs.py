@@ -9,7 +9,7 @@ from data.dialogues import Dialogue
 from data.errors import UserError, name_some
 from data.features import FeatureSet
 from data.files import Document
-from models.card import CARD_FILE
+from models.card import CARD_FILE, WEIGHTS_FILE
 from models.settings import TrainSettings
 from pipeline.workspace import Workspace
 
@@ -67,10 +67,10 @@ class Run:
         record.write(self.folder / "run.json")
 
     def has_model(self) -> bool:
-        return (self.model / CARD_FILE).exists()
+        return (self.model / CARD_FILE).exists() and (self.model / WEIGHTS_FILE).exists()
 
     def has_work(self) -> bool:
-        return self.has_model() or self.checkpoint.exists()
+        return (self.model / CARD_FILE).exists() or self.checkpoint.exists()
 
 
 def all_runs(workspace: Workspace) -> list[Run]:

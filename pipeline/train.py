@@ -1,7 +1,7 @@
 """The train stage: gather the data, see whether the run is new, resumed or done, and train it."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from data.features import FeatureSet
 from data.files import key_of, remove_partials
 from models.settings import TrainSettings
 from pipeline import console
+from pipeline.describe import with_descriptions
 from pipeline.runs import Run, RunRecord, TrainingData
 from pipeline.workspace import Workspace, exclusive
 
@@ -46,6 +47,10 @@ def train(
     feature_set = workspace.feature_set(sources.features) if settings.uses_video else None
     dialogs, valid = sources.dialogs or default_dialogs(workspace), sources.valid
     data = gather(workspace, feature_set, dialogs, valid)
+    if settings.descriptions:
+        data = replace(
+            data, train=with_descriptions(workspace, data.train), valid=with_descriptions(workspace, data.valid)
+        )
     if "clm" in settings.tasks and not any(dialogue.caption for dialogue in data.train):
         raise UserError(f"The task clm learns captions, and {dialogs} has none. Add them, or leave out clm.")
     record = RunRecord(
@@ -73,6 +78,8 @@ def train(
             from pipeline.training_loop import TrainingLoop
 
             loop = TrainingLoop(workspace, run, record, data, device)  # can fail, so it precedes any deletion
+            if changes:
+                console.note(f"Replacing the run {name}: {'; '.join(changes)}.")
             if changes or not earlier:
                 _clear(run)
             remove_partials(run.folder)

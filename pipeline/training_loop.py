@@ -8,7 +8,6 @@ from threading import Event
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from data.errors import UserError
 from models.card import ModelCard
@@ -17,6 +16,7 @@ from models.schedule import Schedule
 from models.text_style import style_of
 from models.trainer import Trainer
 from pipeline import console
+from pipeline.curves import Curves
 from pipeline.device import choose_device
 from pipeline.runs import Progress, Run, RunRecord, TrainingData
 from pipeline.workspace import Workspace
@@ -48,6 +48,8 @@ class TrainingLoop:
         progress = Progress(steps=self.schedule.steps)
         if self.run.checkpoint.exists():
             progress = Progress.model_validate(self.trainer.load_checkpoint(self.run.checkpoint))
+        if progress.best_loss is not None and not self.run.has_model():  # it was damaged, and deleted
+            progress.best_loss, progress.validations_since_best, progress.validation_due = None, 0, True
         self.record.progress = progress
         self.run.save(self.record)
         console.note(
@@ -56,11 +58,8 @@ class TrainingLoop:
             f"from {self.record.dialogs}, and {len(self.data.valid):,} for validation."
         )
         earlier_seconds, saved_at = progress.seconds, time.monotonic()
-        with (
-            SummaryWriter(str(self.run.folder / "tensorboard"), purge_step=progress.step + 1) as curves,
-            console.Meter("Training", progress.steps, progress.step) as meter,
-            _deferred_stop() as stop,
-        ):
+        curves = Curves(self.run.folder / "tensorboard", progress.step + 1)
+        with console.Meter("Training", progress.steps, progress.step) as meter, _deferred_stop() as stop:
             while progress.validation_due or (
                 progress.step < progress.steps and progress.validations_since_best < self.settings.patience
             ):
@@ -84,23 +83,23 @@ class TrainingLoop:
     def _rows(self, video: str) -> np.ndarray:
         return self.store.read(self.data.contents[video]).rows
 
-    def _step(self, progress: Progress, curves: SummaryWriter, meter: console.Meter) -> None:
+    def _step(self, progress: Progress, curves: Curves, meter: console.Meter) -> None:
         losses = self.trainer.step(progress.step, self.data.train)
         progress.step += 1
         progress.validation_due = self.schedule.validates_after(progress.step)
         for task, loss in losses.items():
-            curves.add_scalar(f"train/{task}", loss, progress.step)
+            curves.add(f"train/{task}", loss, progress.step)
         shown = ", ".join(f"{task} {loss:.3f}" for task, loss in losses.items())
         meter.update(progress.step, f"step {progress.step:,}/{progress.steps:,}, {shown}")
 
-    def _validate(self, progress: Progress, curves: SummaryWriter, stop: Event) -> None:
+    def _validate(self, progress: Progress, curves: Curves, stop: Event) -> None:
         if (losses := self.trainer.validate(self.data.valid, stop)) is None:
             return
         progress.validation_due = False
         if not losses:
             raise UserError("The validation dialogues give these tasks nothing to predict. Pass another --valid.")
         for task, value in losses.items():
-            curves.add_scalar(f"valid/{task}", value, progress.step)
+            curves.add(f"valid/{task}", value, progress.step)
         # The other tasks are there to help the answers, so only a caption that is answered from counts too.
         wanted = ["rlm", "clm"] if self.settings.recaption else ["rlm"]
         loss = sum(value for task, value in losses.items() if task in wanted or "rlm" not in losses)

@@ -25,6 +25,8 @@ class Memory(Document):
     weights_folders: dict[str, str] = {}  # by the name of the feature set
     weight_files: dict[str, HashedFile] = {}  # by path, so that they are hashed once
     run: str | None = None
+    vision_model: str | None = None
+    speech_model: str | None = None
 
 
 def folder_name(name: str) -> str:

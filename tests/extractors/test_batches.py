@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from data.errors import UserError
 from data.features import Windowing
 from extractors.device_flow import DeviceFlow
 from extractors.extraction import Extracted, extract_all
@@ -38,7 +37,7 @@ def results(jobs, network):
 
 def test_batches_that_span_videos_give_each_video_its_own_rows(tmp_path):
     paths = [write_clock_clip(tmp_path / f"{seconds}.mp4", seconds) for seconds in (2, 0.5, 3, 1)]
-    jobs = [Job(path, Windowing(), {"flow": "dis-pooled"}) for path in [*paths[:2], tmp_path / "gone.mp4", *paths[2:]]]
+    jobs = [Job(path, Windowing(), {"flow": "pooled_flow"}) for path in [*paths[:2], tmp_path / "gone.mp4", *paths[2:]]]
     apart, mixing = (network_that(lambda x: x, batch=5, mixes_videos=mixes) for mixes in (False, True))
     wanted, found = results(jobs, apart), results(jobs, mixing)
     assert (sorted(apart.module.sizes), mixing.module.sizes) == ([1, 2, 4, 5], [5, 5, 2])
@@ -69,13 +68,13 @@ def test_a_batch_that_does_not_fit_is_halved_until_it_does():
     windows, network = np.arange(11.0, dtype=np.float32)[:, None], fitting(5)
     assert np.array_equal(network.rows(windows), windows)
     assert network.module.sizes == [11, 8, 4, 4, 3]
-    with pytest.raises(UserError, match="too little free memory"):
+    with pytest.raises(torch.OutOfMemoryError):
         fitting(0).rows(windows)
 
 
 @pytest.mark.parametrize(("offset", "half"), [(0, True), (300, False), (1e5, False)])
 def test_half_precision_is_kept_only_if_the_rows_stay_close(offset, half):
-    network = network_that(lambda x: (x + offset) @ torch.eye(8) - offset, half=None)
+    network = network_that(lambda x: (x + offset) @ torch.eye(8) - offset, half=True)
     windows = np.random.default_rng(0).random((3, 8), np.float32)
     exact = network.rows(windows)
     assert np.array_equal(exact, (windows + np.float32(offset)) - np.float32(offset))
@@ -84,11 +83,22 @@ def test_half_precision_is_kept_only_if_the_rows_stay_close(offset, half):
 
 def test_a_later_batch_that_overflows_half_precision_is_done_again():
     network = network_that(lambda x: x @ torch.eye(2), half=True)
+    network.rows(np.ones((1, 2), np.float32))
     assert network.rows(np.full((1, 2), 1e6, np.float32)).tolist() == [[1e6, 1e6]]
+
+
+def test_half_precision_that_passed_on_silence_is_tried_again():
+    network = network_that(lambda x: (301 * x) @ torch.eye(8) - 300 * x, half=True)
+    network.rows(np.zeros((1, 8), np.float32))
+    for _ in range(16):
+        assert network.half
+        network.rows(np.random.default_rng(0).random((1, 8), np.float32))
+    assert not network.half
 
 
 def test_trained_i3d_stays_within_a_hundredth_in_half_precision(shared, paper_weights):
     network = Network(EXTRACTORS["i3d"], [paper_weights / "rgb_imagenet.pt"], CPU)
     windows = [np.load(shared / "golden/i3d_rgb.npz")["frames"][:6, 80:144, 80:144]]
-    exact, network.half = network.rows(windows), True
+    network.half = True
+    exact = network.rows(windows)
     assert 0 < np.linalg.norm(network.rows(windows) - exact) < 1e-2 * np.linalg.norm(exact)

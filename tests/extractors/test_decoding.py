@@ -1,6 +1,7 @@
 """Frames and sound are what a player shows and plays at that time."""
 
 import subprocess
+import tracemalloc
 from contextlib import closing
 from dataclasses import replace
 
@@ -52,6 +53,8 @@ SAME_AS_THE_CLEAN_CLIP = {
     "broadcast.mxf": "-q:v 2 -ar 48000",
     "browser-recording.webm": "-c:v libvpx -deadline realtime -b:v 1M -live 1",
     "starts-at-an-hour.mkv": "-c copy -output_ts_offset 3600",
+    "wall-clock.mkv": "-c copy -output_ts_offset 1700000000",
+    "nine-channels.mkv": "-c:v copy -filter_complex [0:a]asplit=9,amerge=9 -c:a pcm_s16le",
     "clock-wraps.ts": "-c copy -output_ts_offset 95440",
     "second-track-is-default.mkv": "-f lavfi -i sine=d=4 -map 0:v -map 1:a -map 0:a -c:v copy "
     "-disposition:a:0 0 -disposition:a:1 default",
@@ -141,10 +144,39 @@ def test_a_change_of_picture_size_and_sound_format_midway_keeps_the_clock(suffix
     same = "-i {base} -c:v libx264 -bf 0 -c:a ac3 -avoid_negative_ts disabled "
     joined = b"".join(ffmpeg(same + part, tmp_path / "part.ts", base=clock_clip).read_bytes() for part in parts)
     path = ffmpeg("-i pipe: -c copy", tmp_path / f"call.{suffix}", stdin=joined)
-    shown = times_shown(path)[:100]
-    assert np.allclose(shown, TICKS, atol=0.081)  # ffmpeg loses the frames that are in its filters at the change
-    assert np.allclose(shown[30:], TICKS[30:])
+    assert np.allclose(times_shown(path)[:100], TICKS)
     assert beep_seconds(path) == pytest.approx(2.0, abs=0.03)
+
+
+@pytest.mark.parametrize("suffix", ["ts", "avi"])
+def test_a_frame_that_is_held_until_the_size_changes_is_shown(suffix, clock_clip, tmp_path):
+    parts = ["-t 0.44", "-ss 3 -s 320x240 -output_ts_offset 3"]
+    same = "-i {base} -an -c:v libx264 -bf 0 "
+    joined = b"".join(ffmpeg(same + part, tmp_path / "part.ts", base=clock_clip).read_bytes() for part in parts)
+    path = ffmpeg("-i pipe: -c copy", tmp_path / f"held.{suffix}", stdin=joined)
+    assert np.allclose(times_shown(path), np.where(TICKS < 3, np.minimum(TICKS, 0.4), TICKS))
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "ts"])
+@pytest.mark.parametrize(("fps", "wanted"), [(1, [0, 0.48, 1.48, 2.48, 3.48]), (0.2, [0])])
+def test_a_picture_that_starts_late_opens_with_its_first_frame(fps, wanted, suffix, clock_clip, tmp_path):
+    late = "-itsoffset 0.47 -i {base} -i {base} -map 0:v -map 1:a -c copy"
+    clip = probe(ffmpeg(late, tmp_path / f"late.{suffix}", base=clock_clip))
+    assert [time_shown(frame) for frame in read_frames(clip, fps)] == wanted
+
+
+@pytest.mark.parametrize("source", ["s=64x48:r=1:d=3600 -g 50", "s=3840x2160:r=25:d=1.2"])
+def test_an_hour_or_4k_is_never_in_memory_whole(source, tmp_path):
+    size, _, options = source.partition(" ")
+    make = f"-f lavfi -i color={size} -f lavfi -i anullsrc=r=8000:cl=mono -shortest -c:a pcm_u8 -preset ultrafast "
+    clip = probe(ffmpeg(make + options, tmp_path / "large.mkv"))
+    tracemalloc.start()
+    for window in sliding_windows(clip, Windowing()):
+        window.sound.samples(round(window.start_seconds * SAMPLE_RATE), SAMPLE_RATE)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert window.end_seconds == clip.duration_seconds
+    assert peak < 100e6  # their frames are over 700 MB
 
 
 def test_a_gap_in_the_sound_is_silence(clock_clip, tmp_path):

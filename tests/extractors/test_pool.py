@@ -34,7 +34,7 @@ def test_the_other_videos_go_on(workers, clock_clip, tmp_path, monkeypatch):
     names = ["first", "crashed", "second", "hung", "third"]
     paths = [shutil.copy(clock_clip, tmp_path / f"{name}.mp4") for name in names]
     messages = {name: [] for name in names}
-    for index, message in pool.decode_all([Job(path, Windowing(), {"rgb": "dinov2"}) for path in paths], workers):
+    for index, message in pool.decode_all([Job(path, Windowing(), {"rgb": "middle_frame"}) for path in paths], workers):
         messages[names[index]].append(message)
     for fate in ("crashed", "hung"):
         assert messages.pop(fate) == [Failed(f"the decoder {fate} on it")]

@@ -51,7 +51,7 @@ def test_an_incomplete_backbone_is_refused(lost, make_model, tiny_backbone, tmp_
         save_file(kept, folder / "model.safetensors")
     else:
         (folder / lost).unlink()
-    with pytest.raises(UserError, match="Cannot load the backbone"):
+    with pytest.raises(UserError, match="Cannot load"):
         make_model(backbone=str(folder))
 
 

@@ -54,12 +54,13 @@ class TestAFullDisk:
         assert files_of(next(cli.work.glob("features/flow-*"))) == earlier
         assert cli.json("extract", "--videos", videos, *FLOW)["computed"] == 1
 
-    @pytest.mark.parametrize("room", [100, 100_000])
+    @pytest.mark.parametrize("room", [100, 1200, 100_000])
     def test_training(self, room, stopped):
         earlier = files_of(stopped.work / "runs/default/model")
         failed = run_under(["prlimit", f"--fsize={room}"], stopped, "train", "--run", "default")
         assert (failed.returncode, "Traceback" in failed.stderr) == (1, False), failed.stderr
         assert "File too large" in failed.stderr
+        assert str(stopped.work) in failed.stderr.partition("Error: ")[2]
         assert files_of(stopped.work / "runs/default/model") == earlier
         assert "at step 25 of 38" in stopped("train", "--run", "default").stderr
 
@@ -97,6 +98,47 @@ def test_a_damaged_model_or_checkpoint_is_named(damage, stopped, corpus):
     for name, command in [("checkpoint", ["train", "--run", "default"]), ("model/weights", generate)]:
         damage(path := stopped.work / f"runs/default/{name}.safetensors")
         assert f"{path} is damaged" in stopped.error(*command)
+
+
+def test_a_deleted_model_is_trained_again(stopped):
+    for _ in ("unfinished", "finished"):
+        (weights := stopped.work / "runs/default/model/weights.safetensors").unlink()
+        stopped("train", "--run", "default")
+        assert weights.exists()
+
+
+def test_training_takes_smaller_passes_when_memory_runs_out(imported, corpus, monkeypatch):
+    command, real = ["train", *corpus.training, "--max-steps", 2], trainer.summed_losses
+
+    def fitting(most):
+        def losses(network, trees):
+            if len(trees) > most:
+                raise torch.OutOfMemoryError
+            return real(network, trees)
+
+        monkeypatch.setattr(trainer, "summed_losses", losses)
+
+    wanted = imported.json(*command, "--run", "roomy")["best_loss"]
+    fitting(1)
+    assert imported.json(*command, "--run", "tight")["best_loss"] == pytest.approx(wanted, rel=0.02)
+    fitting(0)
+    assert "too little free memory" in imported.error(*command)
+
+
+def test_a_video_that_fails_in_one_set_and_is_deleted_keeps_its_rows_in_another(cli, videos, monkeypatch):
+    cli("extract", "--videos", videos, *FLOW)
+    real = extract.extract_all
+    with monkeypatch.context() as patch:
+        patch.setattr(extract, "extract_all", lambda *given: (videos / "a.mp4").unlink() or real(*given))
+        cli("extract", "--videos", videos, "--fps", 1, code=1)
+    cli("extract", "--videos", videos)
+    assert sorted(part["done"] for part in cli.json("status")["feature_sets"]) == [1, 2]
+
+
+def test_another_commands_unfinished_file_is_left_alone(imported, tmp_path):
+    (live := tmp_path / f"out/rgb/.partial-{os.getppid()}-a").mkdir(parents=True)
+    imported("export", "--output", tmp_path / "out")
+    assert live.exists()
 
 
 def test_changed_values_in_a_feature_file_are_named_and_computed_again_once_it_is_deleted(cli, videos, tmp_path):

@@ -136,7 +136,7 @@ def test_validation_holds_out_whole_videos(imported, corpus, tmp_path):
 
 def test_stages_out_of_order_name_the_one_to_run(cli, corpus, clock_clip):
     assert "pipeline extract --videos DIR" in cli.error("train")
-    assert "pipeline train" in cli.error("chat", "--video", clock_clip)
+    assert "pipeline train" in cli.error("chat", "--video", clock_clip, "--run", "mine")
     cli("extract", "--videos", clock_clip, "--features", "light", "--streams", "flow")
     assert "--dialogs FILE" in cli.error("train")
     message = cli.error("train", *corpus.training)

@@ -12,6 +12,11 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the way.")]
 
+Videos = Annotated[Path, Option(metavar="DIR", help="A folder of videos, or one file.")]
+VisionModel = Annotated[
+    str | None, Option(metavar="NAME", help="A SmolVLM2 model or its folder. Default: that of the last `describe`.")
+]
+SpeechModel = Annotated[str | None, Option(metavar="NAME", help="A Whisper model or its folder. Default: likewise.")]
 Features = Annotated[
     str | None, Option(help=f"{', '.join(FEATURE_SETS)}, or a key from `status`. Default: the last used, else paper.")
 ]
@@ -36,12 +41,19 @@ Tasks = Annotated[str | None, Option(help="Some of rlm,vasm,clm, with weights as
 Recaption = Annotated[
     bool | None, Option("--recaption", help="With --setting video: write a caption, then answer from it.")
 ]
+Descriptions = Annotated[
+    bool | None, Option("--descriptions", help="Where a dialogue has no caption, take the one from `describe`.")
+]
 History = Annotated[int | None, Option(help="Earlier turns that the model sees. Default: 3.")]
 Backbone = Annotated[str | None, Option(help="A GPT-2 model on Hugging Face or in a folder. Default: GPT-2.")]
 Epochs = Annotated[int | None, Option(help="Default: 4, and up to 10 for little data.")]
 MaxSteps = Annotated[int | None, Option(help="Train for at most this many steps.")]
 Seed = Annotated[int | None, Option(help="Default: 0.")]
 
+ChatRun = Annotated[
+    str | None,
+    Option("--run", metavar="NAME", help="A run, a model folder or `starter`. Default: the last run, if any."),
+]
 TrainedRun = Annotated[
     str | None, Option("--run", metavar="NAME", help="A run, or a model folder. Default: the last one trained.")
 ]

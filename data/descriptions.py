@@ -1,0 +1,60 @@
+"""Machine-written text about a video: a caption for each stretch of it, and a transcript."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
+from data.files import Document, key_of
+
+Part = Literal["caption", "transcript"]
+_Item = TypeVar("_Item")
+_CAPTION_WORDS = 120  # about twice an AVSD caption with its summary
+
+
+class Line(BaseModel, frozen=True):
+    start_seconds: float
+    end_seconds: float
+    text: str
+
+
+class _StoredLines(Document):
+    model: str
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class TextStore:
+    """One model's captions or transcripts, beside the features and named, like them, by the video's content."""
+
+    root: Path
+    part: Part
+    model: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / f"{self.part}-{key_of(self.model)}"
+
+    def has(self, content: str) -> bool:
+        return (self.folder / f"{content}.json").exists()
+
+    def read(self, content: str) -> list[Line]:
+        return _StoredLines.read(self.folder / f"{content}.json").lines
+
+    def write(self, content: str, lines: list[Line]) -> None:
+        _StoredLines(model=self.model, lines=lines).write(self.folder / f"{content}.json")
+
+
+def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    """At most `count` items, evenly spaced from the first to the last."""
+    count = min(count, len(items))
+    return [items[round(index * (len(items) - 1) / max(1, count - 1))] for index in range(count)]
+
+
+def joined(lines: Sequence[Line], most_words: int = _CAPTION_WORDS) -> str:
+    """One text. If the lines hold too many words, some are left out from all over, and never just the end."""
+    texts = list(dict.fromkeys(line.text for line in lines))
+    words = sum(len(text.split()) for text in texts)
+    return " ".join(spread(texts, max(2, len(texts) * most_words // max(1, words))))

@@ -1,0 +1,135 @@
+"""The commands that train a model and get answers from one."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from data.errors import UserError
+from pipeline import console
+from pipeline.cli import options as o
+from pipeline.config import Recipe, given, read_recipe
+from pipeline.runs import DEFAULT_RUN, Run, find_model
+from pipeline.workspace import DEFAULT_FOLDER, Workspace
+
+
+def train(
+    dialogs: o.Dialogs = None,
+    valid: o.Valid = None,
+    name: o.NewRun = None,
+    setting: o.Setting = None,
+    tasks: o.Tasks = None,
+    recaption: o.Recaption = None,
+    descriptions: o.Descriptions = None,
+    history: o.History = None,
+    backbone: o.Backbone = None,
+    epochs: o.Epochs = None,
+    max_steps: o.MaxSteps = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    features: o.Features = None,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
+    work: o.Work = DEFAULT_FOLDER,
+    as_json: o.Json = False,
+) -> None:
+    """Train the dialogue model, or resume its training."""
+    from pipeline.train import Sources, train
+
+    workspace, recipe = Workspace(work), read_recipe(config)
+    run, sources = Run(workspace.run_folder(name or DEFAULT_RUN)), Sources(dialogs, valid, features)
+    if name and not config and not overwrite and run.has_work() and (earlier := run.record()):
+        recipe, sources = Recipe(train=earlier.settings.model_dump()), sources.or_those_of(earlier)  # the name resumes
+    flags = given(setting=setting, tasks=tasks, recaption=recaption, history=history, backbone=backbone)
+    flags |= given(epochs=epochs, max_steps=max_steps, seed=seed, descriptions=descriptions)
+    settings = recipe.under(Recipe(train=flags)).train_settings()
+    progress = train(workspace, run.name, settings, sources, device, overwrite).progress
+    subject = ["--video", "FILE"] if settings.uses_video else ["--caption", "TEXT"]
+    console.result(
+        as_json,
+        {"run": run.name, "model": str(run.model), **progress.model_dump()},
+        f"Model: {run.model}, from step {progress.best_step:,}, with validation loss {progress.best_loss:.3f}.\n"
+        f"Next: {workspace.command('chat', *subject)}",
+    )
+
+
+def chat(
+    video: Annotated[Path | None, Option(metavar="FILE", help="The clip. It is extracted if need be.")] = None,
+    question: Annotated[list[str] | None, Option(metavar="TEXT", help="Ask this and exit. Repeatable.")] = None,
+    caption: Annotated[str | None, Option(metavar="TEXT", help="A description of the clip.")] = None,
+    run: o.ChatRun = None,
+    method: o.Method = None,
+    beams: o.Beams = None,
+    max_tokens: o.MaxTokens = None,
+    seed: o.Seed = None,
+    weights: o.Weights = None,
+    vision_model: o.VisionModel = None,
+    speech_model: o.SpeechModel = None,
+    device: o.Device = None,
+    work: o.Work = DEFAULT_FOLDER,
+    as_json: o.Json = False,
+) -> None:
+    """Hold a conversation about a clip."""
+    from pipeline import chat
+    from pipeline.describe import Describer
+
+    if not all(text.strip() for text in question or []):
+        raise UserError("A --question is empty.")
+    settings = Recipe(decode=given(method=method, beams=beams, max_tokens=max_tokens, seed=seed)).decode_settings()
+    describer = Describer(Workspace(work), vision_model, speech_model, device)
+    conversation = chat.start(Workspace(work), run, video, caption, settings, weights, device, describer)
+    turns = chat.ask_all(conversation, question) if question else chat.ask_typed(conversation, prompt=not as_json)
+    if as_json:
+        console.show_json(list(turns))
+    else:
+        for turn in turns:
+            console.show(turn["answer"])
+
+
+def generate(
+    dialogs: Annotated[Path, Option(metavar="FILE", help="Dialogues whose last questions are answered.")],
+    output: Annotated[Path, Option(metavar="FILE", help="Where the answers go, in the challenge's format.")],
+    run: o.TrainedRun = None,
+    method: o.Method = None,
+    beams: o.Beams = None,
+    max_tokens: o.MaxTokens = None,
+    length_bonus: o.LengthBonus = None,
+    seed: o.Seed = None,
+    config: o.Config = None,
+    captions: Annotated[
+        Literal["given", "described", "none", "written"] | None,
+        Option(help="The dialogues'; those, else `describe`'s; none; or the model's own. Default: as it was trained."),
+    ] = None,
+    shuffle_videos: Annotated[
+        bool, Option("--shuffle-videos", help="The grounding control: give each dialogue another one's video.")
+    ] = False,
+    every_turn: Annotated[bool, Option("--every-turn", help="Answer every question, not just the last.")] = False,
+    answers_only: Annotated[bool, Option("--answers-only", help="Leave questions and history out.")] = False,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
+    work: o.Work = DEFAULT_FOLDER,
+    as_json: o.Json = False,
+) -> None:
+    """Answer a file of dialogues."""
+    from data import dialogues
+    from pipeline.generate import GenerateOptions, generate
+
+    flags = given(method=method, beams=beams, max_tokens=max_tokens, length_bonus=length_bonus, seed=seed)
+    options = GenerateOptions(
+        read_recipe(config).under(Recipe(decode=flags)).decode_settings(), captions, shuffle_videos
+    )
+    questions = dialogues.read_dialogues(dialogs)
+    questions = dialogues.every_turn(questions) if every_turn else questions
+    model = find_model(Workspace(work), run)
+    generate(
+        Workspace(work),
+        model,
+        questions,
+        output,
+        options,
+        device=device,
+        answers_only=answers_only,
+        overwrite=overwrite,
+    )
+    text = f"Wrote {console.count(len(questions), 'answer')} to {output}."
+    console.result(as_json, {"output": str(output), "answers": len(questions)}, text)
