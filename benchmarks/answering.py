@@ -4,12 +4,14 @@ import statistics
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks.stand_ins import ROWS
 from benchmarks.timing import arguments, race, report
 from data.dialogues import read_dialogues
+from data.features import Features
 from models.answering import Conversation
 from models.card import ModelCard
 from models.decoding import decode
@@ -44,8 +46,9 @@ def one_question(dialogue):
 
 def follow_ups(folder, dialogue):
     model = DialogueModel.load(folder, torch.device("cpu"))
-    rows = ROWS[:, : sum(model.card.feature_set.widths)] if model.card.feature_set else None
-    conversation, seconds = Conversation(model, rows, dialogue.caption, DecodeSettings()), []
+    widths = model.card.feature_set.widths if model.card.feature_set else []
+    features = Features(ROWS[:, : sum(widths)], np.zeros((len(ROWS), 2))) if widths else None
+    conversation, seconds = Conversation(model, features, dialogue.caption, DecodeSettings()), []
     for turn in dialogue.turns:
         started = time.perf_counter()
         conversation.ask(turn.question)

@@ -17,11 +17,11 @@ from data.files import replacing
 WIDTH, HEIGHT, FPS, FRAMES = 160, 128, 25, 48
 SAMPLE_RATE = 16_000
 
-_COLOURS = {"red": (220, 40, 40), "green": (40, 190, 60), "blue": (50, 80, 230), "yellow": (235, 215, 40)}
-_DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
+COLOURS = {"red": (220, 40, 40), "green": (40, 190, 60), "blue": (50, 80, 230), "yellow": (235, 215, 40)}
+DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 CHOICES = {
-    "picture": tuple(_COLOURS),
-    "motion": tuple(_DIRECTIONS),
+    "picture": tuple(COLOURS),
+    "motion": tuple(DIRECTIONS),
     "sound": ("hum", "whistle", "hiss", "knock"),
 }
 QUESTIONS = {
@@ -61,18 +61,22 @@ class DemoClip:
 
     def write(self, path: Path) -> None:
         random = np.random.default_rng(self.seed)
-        frames = _draw(random, _COLOURS[self.facts["picture"]], _DIRECTIONS[self.facts["motion"]])
-        with tempfile.NamedTemporaryFile() as sound, replacing(path) as partial:
-            _synthesise(random, self.facts["sound"]).astype("<f4").tofile(sound.name)
-            inputs = [
-                ffmpeg.input("pipe:", format="rawvideo", pix_fmt="rgb24", s=f"{WIDTH}x{HEIGHT}", framerate=FPS),
-                ffmpeg.input(f"file:{sound.name}", format="f32le", ar=SAMPLE_RATE),
-            ]
-            output = ffmpeg.output(*inputs, f"file:{partial}", pix_fmt="yuv420p", threads=1, loglevel="error")
-            try:
-                output.run(input=frames.tobytes(), quiet=True, overwrite_output=True)
-            except ffmpeg.Error as error:
-                raise UserError(f"ffmpeg cannot write {path}: {error.stderr.decode(errors='replace')}") from error
+        frames = _draw(random, COLOURS[self.facts["picture"]], DIRECTIONS[self.facts["motion"]])
+        write_mp4(path, frames, synthesise(random, self.facts["sound"]))
+
+
+def write_mp4(path: Path, frames: np.ndarray, samples: np.ndarray) -> None:
+    with tempfile.NamedTemporaryFile() as sound, replacing(path) as partial:
+        samples.astype("<f4").tofile(sound.name)
+        inputs = [
+            ffmpeg.input("pipe:", format="rawvideo", pix_fmt="rgb24", s=f"{WIDTH}x{HEIGHT}", framerate=FPS),
+            ffmpeg.input(f"file:{sound.name}", format="f32le", ar=SAMPLE_RATE),
+        ]
+        output = ffmpeg.output(*inputs, f"file:{partial}", pix_fmt="yuv420p", threads=1, loglevel="error")
+        try:
+            output.run(input=frames.tobytes(), quiet=True, overwrite_output=True)
+        except ffmpeg.Error as error:
+            raise UserError(f"ffmpeg cannot write {path}: {error.stderr.decode(errors='replace')}") from error
 
 
 def plan_clips(prefix: str, count: int, seed: int) -> list[DemoClip]:
@@ -101,7 +105,7 @@ def _draw(random: np.random.Generator, colour: tuple[int, int, int], direction: 
     return frames
 
 
-def _synthesise(random: np.random.Generator, sound: str) -> np.ndarray:
+def synthesise(random: np.random.Generator, sound: str) -> np.ndarray:
     seconds = np.arange(SAMPLE_RATE * FRAMES // FPS) / SAMPLE_RATE
     phase = 2 * np.pi * random.uniform(0.85, 1.15) * seconds
     noise = random.normal(0, 0.4, len(seconds))

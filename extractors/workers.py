@@ -19,7 +19,7 @@ from extractors.messages import Decoded, Failed, Job, Message, Prepared
 from extractors.probe import VideoError, probe
 from extractors.windows import row_times
 
-_BYTES_AHEAD = 100e6  # how far decoding may run ahead of the networks
+_WINDOWS_AHEAD, _BYTES_AHEAD = 64, 100e6  # how far decoding may run ahead of the networks
 _VANISHED = "it was moved or deleted during the run"
 
 
@@ -52,7 +52,7 @@ def serve(connection: Connection) -> None:
                 sending.append(sender.submit(connection.send, message))
                 # A video's last message must be out before the next is opened, or a crash is blamed on it.
                 size = sum(part.nbytes for part in message.inputs.values()) if isinstance(message, Prepared) else 0
-                while sending and (not size or sending[0].done() or (len(sending) - 1) * size > _BYTES_AHEAD):
+                while len(sending) > (min(_WINDOWS_AHEAD, 1 + _BYTES_AHEAD / size) if size else 0):
                     sending.popleft().result()
 
 

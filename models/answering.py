@@ -7,7 +7,9 @@ import numpy as np
 
 from data.dialogues import Turn
 from data.errors import UserError
+from data.features import Features
 from models.decoding import PromptMemory, decode
+from models.evidence import Evidence, find_evidence
 from models.model import DialogueModel
 from models.packing import group_by_size, merge
 from models.sequence import Example, recent
@@ -67,7 +69,7 @@ def _continue(
 @dataclass
 class Conversation:
     model: DialogueModel
-    rows: np.ndarray | None
+    features: Features | None
     caption: str
     settings: DecodeSettings
     history: list[Turn] = field(default_factory=list)
@@ -75,8 +77,12 @@ class Conversation:
 
     def ask(self, text: str) -> str:
         """The answer, as ordinary text."""
-        [reply] = answer(
-            self.model, [Question(self.rows, self.caption, self.history, text)], self.settings, self.memory
-        )
+        question = Question(self.features.rows if self.features else None, self.caption, self.history, text)
+        [reply] = answer(self.model, [question], self.settings, self.memory)
         self.history.append(Turn(text, (reply,)))
         return to_reader(reply, self.model.card.text_style)
+
+    def evidence(self) -> Evidence | None:
+        if not (self.features and self.history):
+            return None
+        return find_evidence(self.model, self.features, self.caption, self.history)

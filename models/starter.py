@@ -114,6 +114,9 @@ class StarterConversation:
         self.history.append(Turn(text, (reply,)))
         return reply
 
+    def evidence(self) -> None:
+        return None
+
     def _briefing(self) -> str:
         said = joined(self.transcript, _TRANSCRIPT_WORDS)
         lines = [self.caption, f'In the video, someone says: "{said}"' if said else "", ANSWER_REQUEST]

@@ -3,7 +3,9 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Self
 
@@ -14,6 +16,7 @@ _LOG_EVERY_SECONDS = 15
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_watcher: ContextVar[Callable[[float, str], object] | None] = ContextVar("watcher", default=None)
 
 
 def harmless(text: str) -> str:
@@ -59,6 +62,16 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
+@contextmanager
+def progress_to(watcher: Callable[[float, str], object]) -> Iterator[None]:
+    """Meters in this thread also give their finished share and their title to `watcher`."""
+    earlier = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(earlier)
+
+
 class Meter:
     """A progress bar with the time left. In a log file it is a line every so often."""
 
@@ -82,6 +95,8 @@ class Meter:
         return time.monotonic() - self.started
 
     def update(self, done: float, detail: str) -> None:
+        if watcher := _watcher.get():
+            watcher(done / max(1, self.total), self.title)
         if done > self.first:
             detail += f", {clock(self.seconds * max(0, self.total - done) / (done - self.first))} left"
         self.bar.update(self.task, completed=done, total=self.total, description=harmless(detail))

@@ -11,9 +11,9 @@ from data.dialogues import read_dialogues
 from data.errors import UserError
 from data.ffmpeg_tools import require_ffmpeg
 from data.files import write_json
-from models.settings import DecodeSettings, TrainSettings
+from models.settings import TrainSettings
 from models.text_style import to_reader
-from pipeline import chat, console
+from pipeline import api, chat, console
 from pipeline.extract import extract
 from pipeline.feature_choice import FeatureOptions
 from pipeline.generate import GenerateOptions, generate
@@ -52,13 +52,13 @@ def demo(workspace: Workspace, device: str | None) -> dict[str, Any]:
     }
     video = folder / f"{NEW_CLIP.name}.mp4"
     console.note(f"5/5 {workspace.command('chat', '--video', video)}")
-    conversation = chat.start(workspace, RUN, video, None, DecodeSettings(), device=device)
+    conversation = api.load_model(RUN, work=workspace.root, device=device).talk_about(video)
     return {
         "unseen_clips": len(UNSEEN_CLIPS),
         "accuracy": accuracy,
         "video": str(video),
         "truth": NEW_CLIP.dialogue()["caption"],
-        "chat": list(chat.ask_all(conversation, [to_reader(asked[0], "avsd") for asked in QUESTIONS.values()])),
+        "chat": [chat.ask(conversation, to_reader(asked[0], "avsd")) for asked in QUESTIONS.values()],
         "next": workspace.command("chat", "--video", video),
     }
 

@@ -8,7 +8,7 @@ import typer
 
 from data.errors import UserError
 from pipeline import console
-from pipeline.cli.dialogues import chat, generate, train
+from pipeline.cli.dialogues import chat, generate, serve, train
 from pipeline.cli.experiments import demo, evaluate, run
 from pipeline.cli.videos import describe, export, extract, import_, status
 
@@ -47,7 +47,7 @@ def _register(function: Callable[..., None]) -> None:
     app.command(function.__name__.rstrip("_"))(guarded)
 
 
-for _command in (extract, train, chat, describe, generate, evaluate, run, status, export, import_, demo):
+for _command in (extract, train, chat, serve, describe, generate, evaluate, run, status, export, import_, demo):
     _register(_command)
 
 

@@ -1,5 +1,6 @@
 """The commands that train a model and get answers from one."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -58,6 +59,7 @@ def chat(
     question: Annotated[list[str] | None, Option(metavar="TEXT", help="Ask this and exit. Repeatable.")] = None,
     caption: Annotated[str | None, Option(metavar="TEXT", help="A description of the clip.")] = None,
     run: o.ChatRun = None,
+    evidence: Annotated[bool, Option("--evidence", help="Say what in the video each answer rests on.")] = False,
     method: o.Method = None,
     beams: o.Beams = None,
     max_tokens: o.MaxTokens = None,
@@ -72,18 +74,43 @@ def chat(
     """Hold a conversation about a clip."""
     from pipeline import chat
     from pipeline.describe import Describer
+    from pipeline.speakers import choose_speaker
 
     if not all(text.strip() for text in question or []):
         raise UserError("A --question is empty.")
     settings = Recipe(decode=given(method=method, beams=beams, max_tokens=max_tokens, seed=seed)).decode_settings()
     describer = Describer(Workspace(work), vision_model, speech_model, device)
-    conversation = chat.start(Workspace(work), run, video, caption, settings, weights, device, describer)
-    turns = chat.ask_all(conversation, question) if question else chat.ask_typed(conversation, prompt=not as_json)
+    conversation = choose_speaker(describer, run, settings, weights).talk_about(video, caption or "")
+    asked = (chat.ask(conversation, text, with_evidence=as_json) for text in question or [])
+    turns = asked if question else chat.ask_typed(conversation, as_json)
     if as_json:
         console.show_json(list(turns))
     else:
         for turn in turns:
             console.show(turn["answer"])
+            if evidence:
+                console.note(chat.why(conversation))
+
+
+def serve(
+    host: Annotated[
+        str, Option(help="The address to listen on. Anyone who reaches it can use the page.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 7860,
+    max_upload: Annotated[int, Option(min=1, metavar="MB", help="The largest video that is taken.")] = 500,
+    weights: o.Weights = None,
+    vision_model: o.VisionModel = None,
+    speech_model: o.SpeechModel = None,
+    device: o.Device = None,
+    work: o.Work = DEFAULT_FOLDER,
+) -> None:
+    """Offer the chat as a web page."""
+    if not find_spec("gradio"):
+        raise UserError("The page needs one more package. Run `pip install 'gradio>=6.34,<7'`.")
+    from pipeline.describe import Describer
+    from pipeline.web.server import serve
+
+    serve(Describer(Workspace(work), vision_model, speech_model, device), weights, host, port, max_upload)
 
 
 def generate(

@@ -1,9 +1,11 @@
 """Real MP4s, the light set's pretrained networks, training and chat, as a user runs them."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -50,6 +52,28 @@ def test_a_model_folder_alone_answers_about_a_new_clips_picture_motion_and_sound
     turns = cli.json("chat", "--video", trained.video, "--run", model, *questions)
     wanted = "It is {picture}.|It moves {motion}.|I hear a {sound}.".format(**NEW_CLIP.facts)
     assert [turn["answer"] for turn in turns] == wanted.split("|")
+
+
+def test_json_and_the_terminal_give_the_evidence(trained):
+    command = ["chat", "--video", trained.video, "--question", "What can you hear?"]
+    [turn] = trained.json(*command)
+    assert turn["evidence"]["stream"] == "audio"
+    assert [span["end_seconds"] for span in turn["evidence"]["spans"]] == [0.64, 1.28, 1.92]
+    assert "rests most on audio" in trained(*command, "--evidence").stderr
+    assert "rests most on flow" in trained(*command[:3], stdin="Which way does it move?\n/why\n").stderr
+
+
+def test_the_python_examples_in_the_docs_run(trained, tmp_path, monkeypatch, capsys):
+    shutil.copytree(trained.work, tmp_path / "work")
+    shutil.copy(trained.video, tmp_path / "clip.mp4")
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, {})
+    shape, times, colour, sound, evidence = capsys.readouterr().out.splitlines()
+    assert (shape, times) == ("(3, 1280)", "[0.   0.64]")
+    assert (colour, sound) == (f"It is {NEW_CLIP.facts['picture']}.", f"I hear a {NEW_CLIP.facts['sound']}.")
+    assert evidence.startswith("audio ")
 
 
 def test_the_terminal_chat_has_line_editing_and_survives_an_empty_line_and_ctrl_c(trained):

@@ -1,0 +1,56 @@
+"""Uploaded clips. Each belongs to the browser that sent it, and is deleted with its conversation."""
+
+import secrets
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data.errors import UserError
+from pipeline.speakers import Chat
+
+COOKIE = "visitor"
+MAX_VISITS = 20
+
+
+@dataclass
+class Visit:
+    owner: str
+    folder: Path
+    name: str  # as the visitor's file was called
+    chat: Chat | None = None
+    turns: list[str] = field(default_factory=list)  # as HTML
+
+    @property
+    def token(self) -> str:
+        return self.folder.name
+
+    @property
+    def video(self) -> Path:
+        return self.folder / "upload"
+
+    @property
+    def preview(self) -> Path:
+        return self.folder / "preview.mp4"
+
+
+class Visits:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._open: dict[str, Visit] = {}  # the one that was used longest ago comes first
+
+    def begin(self, owner: str, name: str) -> Visit:
+        for token in list(self._open)[: 1 - MAX_VISITS]:
+            self.end(token)
+        visit = Visit(owner, self.root / secrets.token_urlsafe(), name)
+        visit.folder.mkdir()
+        return self._open.setdefault(visit.token, visit)
+
+    def find(self, token: object, owner: str | None) -> Visit:
+        visit = self._open.get(str(token))
+        if not visit or visit.owner != owner:
+            raise UserError("Drop in a video first.")
+        return self._open.setdefault(visit.token, self._open.pop(visit.token))
+
+    def end(self, token: object) -> None:
+        if visit := self._open.pop(str(token), None):
+            shutil.rmtree(visit.folder)
