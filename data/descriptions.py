@@ -7,11 +7,11 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
-from data.files import Document, key_of
+from data.files import DamagedFileError, Document, key_of
 
 Part = Literal["caption", "transcript"]
 _Item = TypeVar("_Item")
-_CAPTION_WORDS = 120  # about twice an AVSD caption with its summary
+_CAPTION_BYTES = 700  # about twice an AVSD caption with its summary
 
 
 class Line(BaseModel, frozen=True):
@@ -38,7 +38,11 @@ class TextStore:
         return self.root / f"{self.part}-{key_of(self.model)}"
 
     def has(self, content: str) -> bool:
-        return (self.folder / f"{content}.json").exists()
+        try:
+            self.read(content)
+        except (FileNotFoundError, DamagedFileError):
+            return False
+        return True
 
     def read(self, content: str) -> list[Line]:
         return _StoredLines.read(self.folder / f"{content}.json").lines
@@ -53,8 +57,12 @@ def spread(items: Sequence[_Item], count: int) -> list[_Item]:
     return [items[round(index * (len(items) - 1) / max(1, count - 1))] for index in range(count)]
 
 
-def joined(lines: Sequence[Line], most_words: int = _CAPTION_WORDS) -> str:
-    """One text. If the lines hold too many words, some are left out from all over, and never just the end."""
+def joined(lines: Sequence[Line], most_bytes: int = _CAPTION_BYTES) -> str:
+    """One text. If the lines are too long, some are left out from all over, and never just the end."""
     texts = list(dict.fromkeys(line.text for line in lines))
-    words = sum(len(text.split()) for text in texts)
-    return " ".join(spread(texts, max(2, len(texts) * most_words // max(1, words))))
+    count = len(texts)
+    while (
+        len((text := " ".join(spread(texts, count))).encode()) > most_bytes and count > 2
+    ):  # bounds tokens in any script
+        count = max(2, count * most_bytes // len(text.encode()))
+    return text

@@ -1,6 +1,7 @@
-"""Timed speech from Whisper. Left alone it writes words for silence and noise, so a stretch must pass three tests."""
+"""Timed speech from Whisper. Left alone it writes words for silence and noise, so a stretch must pass some tests."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,13 @@ from extractors.cpu_lanes import OneDnnLinear
 from extractors.windows import SAMPLE_RATE
 
 SPAN_SAMPLES = 30 * SAMPLE_RATE  # what Whisper hears at once
-MAX_NO_SPEECH = 0.25  # its own estimate: 0.01 to 0.1 for speech, 0.4 and more for a room's noise
-MIN_LOG_PROBABILITY = -1.0  # for each token; this and the next are OpenAI's values
+# These three are OpenAI's values.
+MAX_NO_SPEECH = 0.6  # Whisper's own estimate
+MIN_LOG_PROBABILITY = -1.0  # for each token
 MAX_COMPRESSION = 2.4  # more than this is a phrase repeated in a loop
+# Both a room's noise and speech that starts in mid-word score between this and the maximum. Only speech is then
+# written down with confidence.
+DOUBTFUL_NO_SPEECH, CONFIDENT_LOG_PROBABILITY, CONFIDENT_TOKENS = 0.25, -0.5, 10
 _MAX_TOKENS = 224
 _CUT_SECONDS = 29  # a line that reaches this far may go on in the next span
 
@@ -31,15 +36,13 @@ class Transcriber:
     @torch.inference_mode()
     def lines(self, samples: np.ndarray) -> list[Line]:
         """For at most 30 seconds of sound, with times from its start."""
-        if not samples.any():
-            return []
         mel = self.processor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
         tokens: Any = self.model.generation_config
         with self.linear:
             heard = {"encoder_outputs": self.model.get_encoder()(mel.to(self.model.device))}
         opening = torch.tensor([[tokens.decoder_start_token_id]], device=self.model.device)
         first = self.model(decoder_input_ids=opening, **heard).logits[0, 0].softmax(dim=0)
-        if first[tokens.no_timestamps_token_id - 1] > MAX_NO_SPEECH:
+        if (no_speech := first[tokens.no_timestamps_token_id - 1]) > MAX_NO_SPEECH:
             return []
         written = self.model.generate(
             **heard,
@@ -52,9 +55,14 @@ class Transcriber:
         )
         [scores] = self.model.compute_transition_scores(written.sequences, written.scores, normalize_logits=True)
         is_word = written.sequences[0, -len(scores) :] < tokens.eos_token_id
-        decoded = self.processor.tokenizer.decode(written.sequences[0], output_offsets=True, skip_special_tokens=True)
+        decoded = self.processor.tokenizer.decode(
+            written.sequences[0].tolist(), output_offsets=True, skip_special_tokens=True
+        )
         text = decoded["text"].encode()
         if scores[is_word].mean() < MIN_LOG_PROBABILITY or len(text) > MAX_COMPRESSION * len(zlib.compress(text)):
+            return []
+        is_confident = scores[is_word].mean() > CONFIDENT_LOG_PROBABILITY and is_word.sum() >= CONFIDENT_TOKENS
+        if no_speech > DOUBTFUL_NO_SPEECH and not is_confident:
             return []
         seconds = len(samples) / SAMPLE_RATE
         parts = [(*part["timestamp"], part["text"]) for part in decoded["offsets"]] or [(0, seconds, decoded["text"])]
@@ -68,17 +76,18 @@ class Transcriber:
 class Transcript:
     """Takes a video's sound piece by piece. A line that a span cuts is heard again, whole, in the next."""
 
-    def __init__(self, transcriber: Transcriber) -> None:
-        self.transcriber, self.lines = transcriber, list[Line]()
+    def __init__(self, transcriber: Callable[[], Transcriber]) -> None:
+        self.transcriber, self.lines = transcriber, list[Line]()  # it is not loaded for silence
         self._held, self._first = np.empty(0, np.float32), 0
 
     def add(self, samples: np.ndarray, is_last: bool) -> None:
         self._held = np.concatenate([self._held, samples])
         while len(self._held) > (0 if is_last else SPAN_SAMPLES):
-            lines, used = self.transcriber.lines(self._held[:SPAN_SAMPLES]), SPAN_SAMPLES
-            if lines and len(self._held) > SPAN_SAMPLES:
-                if len(lines) > 1 and lines[-1].end_seconds > _CUT_SECONDS:
-                    lines.pop()
+            span, used = self._held[:SPAN_SAMPLES], SPAN_SAMPLES
+            lines = self.transcriber().lines(span) if span.any() else []
+            if len(lines) > 1 and len(self._held) > SPAN_SAMPLES and lines[-1].end_seconds > _CUT_SECONDS:
+                lines.pop()
+            if lines and len(self._held) / SAMPLE_RATE - lines[-1].end_seconds > 1:  # Whisper may have stopped early
                 used = max(SAMPLE_RATE, round(lines[-1].end_seconds * SAMPLE_RATE))
             offset = self._first / SAMPLE_RATE
             for line in lines:

@@ -15,6 +15,7 @@ from models.packing import merge
 from models.sequence import recent
 
 MAX_SPANS = 12
+NOTABLE_DROP = 0.1  # about a tenth of the answer's probability
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ class Evidence:
     spans: list[Span]  # of that stream
 
     def describe(self) -> str:
-        kept = math.exp(-self.stream_drops[self.stream])
-        if kept > 0.9:
+        if (drop := self.stream_drops[self.stream]) < NOTABLE_DROP:
             return "The answer hardly changes in probability when any one stream is hidden."
+        is_local = max(span.drop for span in self.spans) >= NOTABLE_DROP
+        when = f"at {self.start_seconds:.1f}-{self.end_seconds:.1f} s" if is_local else "at no one time"
         return (
-            f"The answer rests most on {self.stream}, at {self.start_seconds:.1f}-{self.end_seconds:.1f} s. "
-            f"Without {self.stream} it is {1 - kept:.0%} less likely."
+            f"The answer rests most on {self.stream}, {when}. Without it, it is {1 - math.exp(-drop):.0%} less likely."
         )
 
 

@@ -27,8 +27,9 @@ from models.thin_products import arrange_for_decoding
 DECODING = DecodeSettings(method="greedy", max_tokens=48)
 CAPTION_REQUEST = "Describe what happens in this video in one or two sentences."
 ANSWER_REQUEST = "Answer each question about the video with one short sentence."
+NO_SPEECH = "Nobody says anything in the video."
 HISTORY = 9
-_TRANSCRIPT_WORDS = 1000
+_TRANSCRIPT_BYTES = 4000
 _MAX_TEXT_TOKENS = 1000  # of a question or a caption
 _MAX_HISTORY_TOKENS = 2000
 
@@ -118,6 +119,6 @@ class StarterConversation:
         return None
 
     def _briefing(self) -> str:
-        said = joined(self.transcript, _TRANSCRIPT_WORDS)
-        lines = [self.caption, f'In the video, someone says: "{said}"' if said else "", ANSWER_REQUEST]
+        said = joined(self.transcript, _TRANSCRIPT_BYTES)
+        lines = [self.caption, f'In the video, someone says: "{said}"' if said else NO_SPEECH, ANSWER_REQUEST]
         return "".join(f"{line}\n" for line in lines if line)

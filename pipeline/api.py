@@ -1,5 +1,6 @@
 """The commands' work from Python. A mistake in the input raises `UserError`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,20 @@ def extract_features(
     video: Path | str,
     features: str | None = None,
     *,
+    streams: Sequence[str] | str | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    fps: float | None = None,
     weights: Path | str | None = None,
     work: Path | str = DEFAULT_FOLDER,
     device: str | None = None,
-    **windows: Any,
 ) -> Features:
-    """One file's rows, from the store or computed into it. `windows` takes streams, window, stride and fps."""
+    """One file's rows, from the store or computed into it."""
     workspace, folder = Workspace(Path(work)), Path(weights) if weights else None
     if not Path(video).is_file():
         raise UserError(f"There is no file {video}.")
-    feature_set = choose_features(workspace, FeatureOptions(features, weights=folder, **windows))
+    listed = streams if isinstance(streams, str | None) else ",".join(streams)
+    feature_set = choose_features(workspace, FeatureOptions(features, listed, folder, window, stride, fps))
     return features_of_file(workspace, feature_set, Path(video), folder, device)
 
 

@@ -111,7 +111,7 @@ class _Notes:
     def transcript(self) -> "Transcript":
         from extractors.transcription import Transcript
 
-        return Transcript(self.describer.transcriber)
+        return Transcript(lambda: self.describer.transcriber)
 
     def add(self, inputs: dict[str, Any], end_seconds: float, is_last: bool) -> None:
         if "caption" in inputs and len(inputs["caption"].frames):
@@ -152,7 +152,6 @@ def describe(describer: Describer, videos: Path, overwrite: bool) -> dict[str, A
             cataloguer.save()
     if entries:
         workspace.remember(vision_model=stores["caption"].model, speech_model=stores["transcript"].model)
-        workspace.remember_videos(folder)
     described = [
         {"id": name, **{part: [line.model_dump() for line in s.read(entry.content)] for part, s in stores.items()}}
         for name, entry in entries.items()

@@ -69,7 +69,8 @@ class Starter:
 
         sight = describer.viewer.see(watched.pictures, watched.duration_seconds)
         transcript = describer.stores["transcript"].read(content)
-        settings = DECODING.model_copy(update=self.settings.model_dump(exclude_unset=True))
+        chosen = self.settings.model_dump(exclude_unset=True)
+        settings = DECODING.model_copy(update=({"method": "beam"} if "beams" in chosen else {}) | chosen)
         return StarterConversation(describer.viewer, sight, transcript, caption, settings)
 
 
@@ -98,7 +99,7 @@ class TrainedRun:
         written = ""
         if source == "written" and features:
             written = to_reader(write_captions(self.model, [features.rows])[0], card.text_style)
-        elif video and not caption and (not features or card.settings.caption_share == 1):  # it cannot do without
+        elif video and not caption and (not features or card.settings.caption_share == 1 or source == "described"):
             content, _ = self.describer.watch_file(_existing(video), ["caption"])
             written = joined(self.describer.stores["caption"].read(content))
         if written:

@@ -8,6 +8,7 @@ from data.catalogue import Catalogue, Entry
 from data.features import FeatureSet, Stream
 from data.store import FeatureStore, StreamNotes
 from pipeline import console
+from pipeline.describe import Describer
 from pipeline.extract import Outcome
 from pipeline.runs import all_runs
 from pipeline.workspace import Workspace
@@ -25,6 +26,10 @@ def status(workspace: Workspace, each: bool) -> dict[str, Any]:
         "feature_sets": [
             _set_status(workspace, known, catalogues[workspace.catalogue_path(known)], each) for known in sets.values()
         ],
+        "descriptions": {
+            part: {"model": store.model, "done": len(list(store.folder.glob("*.json")))}
+            for part, store in Describer(workspace).stores.items()
+        },
         "failures": {path: cause for catalogue in catalogues.values() for path, cause in catalogue.failures.items()},
         "runs": [
             {"name": run.name, "finished": record.finished, **record.progress.model_dump()}
@@ -88,6 +93,9 @@ def as_text(workspace: Workspace, report: dict[str, Any]) -> str:
                 f"  Silence stands in for {part['no_sound']:,} with no sound and after {part['short_sound']:,} "
                 "whose sound ends early; --each lists them."
             )
+    for part, stored in report["descriptions"].items():
+        if stored["done"]:
+            lines.append(f"{part.capitalize()}s by {stored['model']}: {stored['done']:,} done")
     lines += [f"Failed {path}: {cause}." for path, cause in report["failures"].items()]
     for run in report["runs"]:
         best = "" if run["best_loss"] is None else f", best validation loss {run['best_loss']:.3f}"

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import secrets
+import signal
 import socket
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import ClientDisconnect
 
 from data.errors import UserError
 from data.ffmpeg_tools import require_ffmpeg
@@ -36,6 +38,8 @@ def serve(describer: Describer, weights: Path | None, host: str, port: int, max_
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Pass another --port or --host.") from error
     address, port = listener.getsockname()[:2]
     shown = f"[{address}]" if ":" in address else address
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that they too delete the uploads
+        signal.signal(ending, signal.default_int_handler)
     with listener, tempfile.TemporaryDirectory(prefix="pipeline-uploads-") as folder:
         visits = Visits(Path(folder))
         app = _app(visits, max_upload_mb)
@@ -66,11 +70,14 @@ def _app(visits: Visits, max_upload_mb: int) -> FastAPI:
     @app.put("/clip")
     async def upload(request: Request, name: str) -> Response:
         visit, size = visits.begin(request.cookies[COOKIE], name[:200]), 0
-        with visit.video.open("wb") as file:
-            async for block in request.stream():
-                if (size := size + file.write(block)) > max_upload_mb * 1e6:
-                    visits.end(visit.token)
-                    return PlainTextResponse(f"That file is over the limit of {max_upload_mb} MB.", 413)
+        try:
+            with visit.video.open("wb") as file:
+                async for block in request.stream():
+                    if (size := size + file.write(block)) > max_upload_mb * 1e6:
+                        raise UserError(f"That file is over the limit of {max_upload_mb} MB.")
+        except (UserError, ClientDisconnect, OSError) as error:
+            visits.end(visit.token)
+            return PlainTextResponse(str(error), 507 if isinstance(error, OSError) else 413)
         return PlainTextResponse(visit.token)
 
     @app.get("/clip/{token}")

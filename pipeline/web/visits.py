@@ -1,5 +1,6 @@
 """Uploaded clips. Each belongs to the browser that sent it, and is deleted with its conversation."""
 
+import re
 import secrets
 import shutil
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ class Visit:
     owner: str
     folder: Path
     name: str  # as the visitor's file was called
+    run: str | None = None
     chat: Chat | None = None
     turns: list[str] = field(default_factory=list)  # as HTML
 
@@ -26,7 +28,9 @@ class Visit:
 
     @property
     def video(self) -> Path:
-        return self.folder / "upload"
+        """Under its own id, where that is a plain one: a run on imported features finds the rows by it."""
+        stem = Path(self.name).stem
+        return self.folder / f"{stem if re.fullmatch(r'[A-Za-z0-9_-]+', stem) else 'video'}.upload"
 
     @property
     def preview(self) -> Path:

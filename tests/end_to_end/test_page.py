@@ -39,7 +39,7 @@ def server(command_line, tiny_backbone, tmp_path_factory):
         try:
             yield SimpleNamespace(url=process.stdout.readline().strip(), folder=folder)
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGTERM)
     assert not list(temporary.glob("pipeline-uploads-*"))
 
 
@@ -83,7 +83,9 @@ def test_a_visitor_drops_a_video_asks_jumps_to_the_evidence_and_picks_another_ru
     expect(page.locator("video")).to_have_js_property("currentTime", 1.28)
     expect(page.locator("video")).to_have_js_property("videoWidth", 160)
     page.get_by_label("Model").click()
-    page.get_by_role("option", name="untaught").click()
+    page.get_by_label("Model").fill("untau")
+    for key in ("ArrowDown", "Enter"):
+        page.get_by_label("Model").press(key)
     expect(page.locator(".answer")).to_have_count(0)
     assert ask(page, "Which way does it move?") != right
 
@@ -111,6 +113,7 @@ def test_bad_and_oversized_files_get_their_cause(server, visit, tmp_path):
     drop(page, tmp_path / "large.mp4")
     expect(page.get_by_text("over the limit of 1 MB")).to_be_visible()
     assert page.request.put(f"{server.url}/clip?name=a", data=bytes(1_000_001)).status == 413
+    assert not list(server.folder.glob("tmp/*/*/notes.*")) + list(server.folder.glob("tmp/*/*/a.*"))
 
 
 def test_no_other_file_is_served_or_taken(server, visit):

@@ -41,9 +41,16 @@ def sound(source, path):
     return np.fromfile(ffmpeg(f"{source} -ac 1 -ar {SAMPLE_RATE} -f f32le", path), np.float32)
 
 
-@pytest.mark.parametrize("source", ["anullsrc=d=3", "anoisesrc=d=9:c=pink:a=0.3:seed=1", "sine=d=4"])
+@pytest.mark.parametrize("source", ["anoisesrc=d=3:a=0.0001:seed=1", "anoisesrc=d=9:c=pink:a=0.3:seed=1", "sine=d=4"])
 def test_silence_and_noise_give_no_speech(source, models, tmp_path):
     assert models.transcriber.lines(sound(f"-f lavfi -i {source}", tmp_path / "sound")) == []
+
+
+def test_speech_that_starts_in_mid_word_is_kept(models, tmp_path):
+    things = ["train", "teacher", "doctor", "farmer", "driver", "painter", "sailor", "dancer", "baker"]
+    text = " ".join(f"The {thing} from Boston leaves early tomorrow morning." for thing in things)
+    samples = sound(f"-f lavfi -i \"flite=text='{text}':voice=slt\" -ss 0.4 -t 30", tmp_path / "sound")
+    assert "doctor" in joined(models.transcriber.lines(samples))
 
 
 def test_a_line_that_a_span_cuts_is_heard_again_and_times_are_the_videos():
@@ -51,7 +58,7 @@ def test_a_line_that_a_span_cuts_is_heard_again_and_times_are_the_videos():
         begins = [t - samples[0] for t in range(0, 70, 7) if samples[0] <= t <= samples[-1]]
         return [Line(start_seconds=t, end_seconds=min(t + 6, 30), text="words") for t in begins]
 
-    transcript, samples = Transcript(SimpleNamespace(lines=lines)), np.arange(70 * SAMPLE_RATE) / SAMPLE_RATE
+    transcript, samples = Transcript(lambda: SimpleNamespace(lines=lines)), np.arange(70 * SAMPLE_RATE) / SAMPLE_RATE
     for first in (0, 30, 60):
         transcript.add(samples[first * SAMPLE_RATE : (first + 30) * SAMPLE_RATE], is_last=first == 60)
     assert [(line.start_seconds, line.end_seconds) for line in transcript.lines] == [
@@ -68,7 +75,7 @@ def test_a_long_video_is_covered_from_start_to_end(tmp_path):
     assert scenes == [[start + t for t in (3.5, 11, 18.5, 26)] for start in (0, 30, 60, 90)] + [[]]
     assert overview == pytest.approx((np.arange(8) + 0.5) * 121 / 8, abs=0.5)
     lines = [Line(start_seconds=0, end_seconds=1, text=f"scene {index}") for index in range(1000)]
-    assert joined(lines, most_words=6) == "scene 0 scene 500 scene 999"
+    assert joined(lines, most_bytes=30) == "scene 0 scene 500 scene 999"
 
 
 def test_describe_writes_what_is_seen_and_said_once(loaded, cli, shared, tmp_path, monkeypatch):
@@ -84,6 +91,9 @@ def test_describe_writes_what_is_seen_and_said_once(loaded, cli, shared, tmp_pat
     assert "not a video" in report["failures"][str(tmp_path / "videos/notes.mp4")]
     monkeypatch.setattr(Describer, "viewer", None)
     assert cli.json(*command, code=1) == report | {"computed": 0, "reused": 1}
+    assert f"Captions by {SMALL}: 1 done" in cli("status").stdout
+    next(cli.work.glob("features/transcript-*/*.json")).write_text("{")
+    assert cli.json(*command, code=1) == report
 
 
 def test_an_empty_workspace_answers_about_what_is_seen_and_said(loaded, cli, shared, tmp_path):
