@@ -40,6 +40,7 @@ class Sight:
 
     tokens: list[int]
     rows: np.ndarray
+    gap: str  # the white space that ends it, whose tokens depend on the word that follows
 
 
 class Viewer:
@@ -69,7 +70,7 @@ class Viewer:
         rows = [self.model.get_image_features(frame[None, None]).pooler_output[0] for frame in inputs.pixel_values[0]]
         places = iter(range(FIRST_ROW, FIRST_ROW - len(inputs.input_ids[0]), -1))
         tokens = [next(places) if t == self.processor.image_token_id else t for t in inputs.input_ids[0].tolist()]
-        return Sight(tokens, torch.cat(rows).numpy(force=True))
+        return Sight(tokens[:-1], torch.cat(rows).numpy(force=True), self.processor.tokenizer.decode(tokens[-1:]))
 
     def caption(self, pictures: Pictures, duration_seconds: float) -> str:
         return self.reply(self.see(pictures, duration_seconds), [CAPTION_REQUEST], DECODING)
@@ -78,7 +79,7 @@ class Viewer:
         self, sight: Sight, texts: Sequence[str], settings: DecodeSettings, memory: PromptMemory | None = None
     ) -> str:
         """`texts` are the user's and the model's in turn, ending with the user's."""
-        tokens = [*sight.tokens, *self.words(texts[0])]
+        tokens = [*sight.tokens, *self.words(sight.gap + texts[0])]
         for index, text in enumerate([*texts[1:], ""]):
             tokens += [self.end, *self.words(f"\n{'User' if index % 2 else 'Assistant'}: {text}".rstrip())]
         prompts = merge([Example(tokens, [Segment.USER2] * len(tokens))], sight.rows)

@@ -37,7 +37,7 @@ def test_unanswered_turns_are_left_out_and_counted_and_a_list_is_references(tmp_
     [
         (b'{"dialogs": [\n{,', "line 2, column 2"),
         (b'{"dialogs": [{"dialog": [{"question": "q"}]}]}', r"dialogs\[0\].image_id: Field required"),
-        (b"[" * 100_000, "nested"),
+        (b"[" * 100_000, "nesting"),
         ("{}".encode("utf-16"), "Save it as UTF-8"),
     ],
     ids=["broken", "missing field", "nested", "utf-16"],

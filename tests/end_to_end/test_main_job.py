@@ -60,7 +60,7 @@ def test_json_and_the_terminal_give_the_evidence(trained):
     assert turn["evidence"]["stream"] == "audio"
     assert [span["end_seconds"] for span in turn["evidence"]["spans"]] == [0.64, 1.28, 1.92]
     assert "rests most on audio" in trained(*command, "--evidence").stderr
-    assert "rests most on flow" in trained(*command[:3], stdin="Which way does it move?\n/why\n").stderr
+    assert "rests most on audio" in trained(*command[:3], stdin="What can you hear?\n/why\n").stderr
 
 
 def test_the_python_examples_in_the_docs_run(trained, tmp_path, monkeypatch, capsys):

@@ -1,8 +1,10 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
+from data.features import Features
 from models.answering import Conversation, Question, answer
 from models.decoding import decode, nucleus_sample
 from models.packing import merge
@@ -63,15 +65,14 @@ def test_the_nucleus_is_the_smallest_set_that_reaches_p():
 
 def test_follow_ups_reuse_the_cache_and_answer_as_a_fresh_pass_does(model, make_dialogue, make_rows):
     dialogue, settings, videos_seen = make_dialogue(7), DecodeSettings(max_tokens=6), []
-    conversation = Conversation(model, make_rows(40), dialogue.caption, settings)
+    rows = make_rows(40)
+    conversation = Conversation(model, Features(rows, np.zeros((40, 2))), dialogue.caption, settings)
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     for index, turn in enumerate(dialogue.turns):
-        [wanted] = answer(
-            model, [Question(conversation.rows, dialogue.caption, conversation.history, turn.question)], settings
-        )
+        [wanted] = answer(model, [Question(rows, dialogue.caption, conversation.history, turn.question)], settings)
         if index == 5:
             with (
                 model.network.backbone.transformer.h[1].register_forward_pre_hook(interrupt),

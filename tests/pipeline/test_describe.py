@@ -47,8 +47,12 @@ def test_silence_and_noise_give_no_speech(source, models, tmp_path):
 
 
 def test_speech_that_starts_in_mid_word_is_kept(models, tmp_path):
-    things = ["train", "teacher", "doctor", "farmer", "driver", "painter", "sailor", "dancer", "baker"]
-    text = " ".join(f"The {thing} from Boston leaves early tomorrow morning." for thing in things)
+    text = (
+        "Everybody knows that the train from Boston leaves early tomorrow morning. My sister wants to see a doctor "
+        "before she goes. We packed two bags last night and put them by the door. If it rains, a friend will drive "
+        "us to the station. There is a small shop on the corner where you can buy coffee and fresh bread. The journey "
+        "takes about four hours, so bring a good book. Please call your mother as soon as we arrive at the hotel."
+    )
     samples = sound(f"-f lavfi -i \"flite=text='{text}':voice=slt\" -ss 0.4 -t 30", tmp_path / "sound")
     assert "doctor" in joined(models.transcriber.lines(samples))
 
