@@ -34,10 +34,15 @@ def one_question(dialogue):
     text = " ".join([dialogue.caption, *(f"{turn.question} {turn.answer}" for turn in dialogue.answered)])
     words, eos = list(model.builder.words(f"{text} {text}")[:TOKENS_IN]), model.builder.eos
     prompt = merge([Example(words, [Segment.USER2] * TOKENS_IN)], None)
-    lengths = {"min_new_tokens": TOKENS_OUT, "max_new_tokens": TOKENS_OUT}
+    is_word = torch.arange(plain.config.vocab_size) != eos
+
+    def end_on_time(tokens, scores):
+        """The end of the answer is scored like any token, as in the paper."""
+        return scores.masked_fill(is_word if tokens.shape[1] == TOKENS_IN + TOKENS_OUT else ~is_word, -torch.inf)
+
+    search = {"num_beams": 5, "max_new_tokens": TOKENS_OUT + 1, "logits_processor": [end_on_time], "pad_token_id": eos}
     theirs, ours, wanted, [written] = race(
-        lambda: plain.generate(torch.tensor([words]), num_beams=5, pad_token_id=eos, **lengths)[0, TOKENS_IN:].tolist(),
-        # Our search scores the end of the answer too, which takes one more step.
+        lambda: plain.generate(torch.tensor([words]), **search)[0, TOKENS_IN:-1].tolist(),
         lambda: decode(model.network, prompt, eos, DecodeSettings(max_tokens=TOKENS_OUT, length_bonus=50)),
         rounds=3,
     )

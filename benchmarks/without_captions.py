@@ -4,6 +4,7 @@ Yes/no questions are those that begin with an auxiliary verb, and whose referenc
 is right if it begins with the same word.
 """
 
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -38,6 +39,8 @@ describe(describer, given.videos, overwrite=False)
 
 def pretrained_answers(dialogue):
     """The bare model's and the starter's. They see the same frames; the bare one has no transcript or instruction."""
+    if (kept := workspace.root / f"pretrained-{dialogue.video}.json").exists():
+        return json.loads(kept.read_text())
     chat = Starter(describer, DECODING).talk_about(given.videos / f"{dialogue.video}.mp4")
     texts = [to_reader(text, "avsd") for turn in dialogue.turns for text in (turn.question, turn.answer)]
     asked = range(0, len(texts), 2)
@@ -45,6 +48,7 @@ def pretrained_answers(dialogue):
     for k in asked:
         chat.history = [Turn(texts[j], (texts[j + 1],)) for j in asked if j < k]
         starter.append(chat.ask(texts[k]))
+    write_json(kept, [bare, starter])
     return bare, starter
 
 

@@ -47,7 +47,7 @@ class Transcriber:
         written = self.model.generate(
             **heard,
             **({"task": "transcribe"} if tokens.is_multilingual else {}),
-            max_new_tokens=_MAX_TOKENS,
+            max_length=_MAX_TOKENS,
             return_timestamps=True,
             force_unique_generate_call=True,
             return_dict_in_generate=True,
