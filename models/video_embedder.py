@@ -50,8 +50,11 @@ class VideoEmbedder(nn.Module):
         A pretrained model already uses the words in its context, so it uses such rows from its first steps.
         The projected rows get the deviation `scale`.
         """
-        pairs = [(self._balanced(torch.from_numpy(rows)).mean(dim=0), words) for rows, words in examples]
-        seen, said = (torch.stack(part).double() for part in zip(*pairs, strict=True))
+        widths = [self.projection.in_features, self.projection.out_features]
+        pairs = (torch.cat([self._balanced(torch.from_numpy(rows)).mean(dim=0), words]) for rows, words in examples)
+        # One block: a small tensor kept for each video would pin the freed memory of its rows.
+        block = np.fromiter((pair.numpy() for pair in pairs), np.dtype((np.float64, sum(widths))))
+        seen, said = torch.from_numpy(block).split(widths, dim=1)
         seen, said = seen - seen.mean(dim=0), said - said.mean(dim=0)
         if seen.square().mean() < 1e-12 or said.square().mean() < 1e-12:
             return  # all alike, so nothing tells them apart
