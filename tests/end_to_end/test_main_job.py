@@ -63,6 +63,17 @@ def test_json_and_the_terminal_give_the_evidence(trained):
     assert "rests most on audio" in trained(*command[:3], stdin="What can you hear?\n/why\n").stderr
 
 
+def test_motion_rests_on_flow(trained):
+    question = "Which way does it move?"
+    [turn] = trained.json("chat", "--video", trained.video, "--question", question)
+    assert turn["evidence"]["stream"] == "flow"
+    # With the flow hidden the model still guesses a direction, and an answer that it would guess loses little.
+    names = {clip.facts["motion"]: clip.name for clip in CLIPS}.values()
+    videos = [trained.video.parent / f"videos/{name}.mp4" for name in names]
+    notes = "".join(trained("chat", "--video", video, stdin=f"{question}\n/why\n").stderr for video in videos)
+    assert set(re.findall(r"rests most on (\w+)", notes)) == {"flow"}, notes
+
+
 def test_the_python_examples_in_the_docs_run(trained, tmp_path, monkeypatch, capsys):
     shutil.copytree(trained.work, tmp_path / "work")
     shutil.copy(trained.video, tmp_path / "clip.mp4")
