@@ -4,7 +4,6 @@ Yes/no questions are those that begin with an auxiliary verb, and whose referenc
 is right if it begins with the same word.
 """
 
-import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -29,7 +28,7 @@ parser = arguments()
 parser.add_argument("--videos", type=Path, required=True, help="<id>.mp4 for each dialogue.")
 parser.add_argument("--dialogs", type=Path, required=True)
 parser.add_argument("--model", type=Path, required=True, help="A text-only model's folder.")
-parser.add_argument("--work", type=Path, required=True, help="A workspace for it. The same command resumes.")
+parser.add_argument("--work", type=Path, required=True, help="A workspace, which keeps the descriptions.")
 parser.add_argument("--output", type=Path, default="benchmarks/results", help="Gets the answers.")
 given = parser.parse_args()
 workspace, dialogues = Workspace(given.work), read_dialogues(given.dialogs)
@@ -39,8 +38,6 @@ describe(describer, given.videos, overwrite=False)
 
 def pretrained_answers(dialogue):
     """The bare model's and the starter's. They see the same frames; the bare one has no transcript or instruction."""
-    if (kept := workspace.root / f"pretrained-{dialogue.video}.json").exists():
-        return json.loads(kept.read_text())
     chat = Starter(describer, DECODING).talk_about(given.videos / f"{dialogue.video}.mp4")
     texts = [to_reader(text, "avsd") for turn in dialogue.turns for text in (turn.question, turn.answer)]
     asked = range(0, len(texts), 2)
@@ -48,7 +45,6 @@ def pretrained_answers(dialogue):
     for k in asked:
         chat.history = [Turn(texts[j], (texts[j + 1],)) for j in asked if j < k]
         starter.append(chat.ask(texts[k]))
-    write_json(kept, [bare, starter])
     return bare, starter
 
 
