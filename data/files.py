@@ -107,10 +107,10 @@ class Document(BaseModel):
         try:
             value = json.loads(text)
             version = Document.model_validate(value).format_version
-            if version > FORMAT_VERSION:
+            if version > (newest := cls.model_fields["format_version"].default):
                 raise UserError(
                     f"{path} has format version {version}, and this release reads up to version "
-                    f"{FORMAT_VERSION}. Upgrade the package to open it."
+                    f"{newest}. Upgrade the package to open it."
                 )
             return cls.model_validate(value)
         except ValidationError as error:

@@ -11,8 +11,7 @@ from safetensors import SafetensorError
 from data.errors import UserError
 
 TIMEOUT_SECONDS = 10
-# Trees and beams are expressed as boolean attention masks, which this implementation takes.
-MODEL_OPTIONS = {"attn_implementation": "sdpa", "dtype": "float32", "trust_remote_code": False}
+MODEL_OPTIONS = {"dtype": "float32", "trust_remote_code": False}
 
 
 def hub_problem(repository: str) -> str | None:
@@ -26,10 +25,18 @@ def hub_problem(repository: str) -> str | None:
     return None
 
 
+def cached_revision(name: str) -> str | None:
+    """The commit that a repository was last loaded at; None for a folder."""
+    from huggingface_hub import try_to_load_from_cache
+
+    path = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    return Path(path).parent.name if isinstance(path, str) else None
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
-    options: dict[str, bool]  # for every `from_pretrained`
+    options: dict[str, Any]  # for every `from_pretrained`
     config: Any
 
     def weights(self, architecture: Any) -> Any:
@@ -41,16 +48,16 @@ class Source:
 
 
 @contextmanager
-def loading(name: str, flag: str, model_type: str) -> Iterator[Source]:
+def loading(name: str, flag: str, model_type: str | None = None, revision: str | None = None) -> Iterator[Source]:
     """Whatever goes wrong in the block becomes a message that names the model, and the flag that chooses it."""
     import transformers
 
     transformers.utils.logging.disable_progress_bar()
     problem = None if Path(name).is_dir() else hub_problem(name)
-    options = {"local_files_only": bool(problem), "trust_remote_code": False}
+    options = {"local_files_only": bool(problem), "trust_remote_code": False, "revision": revision}
     try:
         config = transformers.AutoConfig.from_pretrained(name, **options)
-        if config.model_type != model_type:
+        if model_type not in (None, config.model_type):
             raise UserError(f"{name} is a {config.model_type} model, and {flag} takes one of the {model_type} family.")
         yield Source(name, options, config)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

@@ -1,5 +1,7 @@
 """What a model folder says about itself. Importing this does not load torch."""
 
+from pydantic import BaseModel
+
 from data.features import FeatureSet
 from data.files import Document
 from models.settings import TrainSettings
@@ -9,7 +11,17 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
 
+class Pretrained(BaseModel, frozen=True):
+    """The backbone that a LoRA model's folder does not hold."""
+
+    name: str  # a Hugging Face repository, or an absolute path
+    revision: str | None
+    checksum: int
+
+
 class ModelCard(Document):
+    format_version: int = 2
     settings: TrainSettings
     feature_set: FeatureSet | None  # None for a text-only model
     text_style: TextStyle
+    pretrained: Pretrained | None = None

@@ -11,6 +11,8 @@ from models.packing import Target, Tree, collate, row_index
 from models.sequence import Example, SequenceBuilder, recent
 from models.settings import Task, TrainSettings
 
+_LENGTH_MULTIPLE = 16  # a CPU compiles kernels for each new shape
+
 
 def examples_of(
     dialogue: Dialogue, row_count: int, with_caption: bool, builder: SequenceBuilder, settings: TrainSettings
@@ -37,7 +39,7 @@ def target_counts(trees: Sequence[Tree]) -> dict[Task, float]:
 
 def summed_losses(network: DialogueNetwork, trees: Sequence[Tree]) -> dict[Task, torch.Tensor]:
     """One pass over the trees. The output layers run only where there is a target."""
-    batch = collate(trees).to(network.device)
+    batch = collate(trees, _LENGTH_MULTIPLE).to(network.device)
     hidden = network(batch)
     by_task: dict[Task, list[tuple[int, Target]]] = defaultdict(list)
     for index, tree in enumerate(trees):

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_file, load_model, save_file, save_model
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.initialization import no_init_weights
 
 from data.dialogues import Dialogue
+from data.errors import UserError
 from data.features import resample_rows
 from data.files import DamagedFileError, replacing
-from data.hub import MODEL_OPTIONS, loading
-from data.tensor_files import TensorHeader
-from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard
+from data.hub import MODEL_OPTIONS, cached_revision
+from data.tensor_files import TensorHeader, checksum
+from models.backbone import context_of, load_backbone, opening_of, require_words
+from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard, Pretrained
 from models.network import DialogueNetwork
+from models.parity import require_parity
 from models.sequence import Segment, SequenceBuilder
 from models.thin_products import arrange_for_decoding
 
@@ -43,21 +47,25 @@ class DialogueModel:
     @classmethod
     def from_backbone(cls, card: ModelCard) -> "DialogueModel":
         """A pretrained language model with new, untrained layers around it."""
-        with loading(card.settings.backbone, "--backbone", "gpt2") as source:
-            config = source.config
-            if config.activation_function == "gelu_new":
-                config.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
-            config.embd_pdrop = config.resid_pdrop = card.settings.dropout
-            config.attn_pdrop = card.settings.attention_dropout
-            backbone = source.weights(transformers.AutoModelForCausalLM)
-            model = cls._around(
-                backbone, transformers.AutoTokenizer.from_pretrained(source.name, **source.options), card
-            )
+        name = card.settings.backbone
+        model = cls._around(*load_backbone(name, card.settings), card)
+        backbone = model.network.backbone
+        require_parity(model.network, model.builder, name)
         with torch.no_grad():
-            words = backbone.get_input_embeddings().weight
             for segment, word in _MARKER_WORDS.items():
-                model.network.markers[segment] = words[list(model.builder.words(word))].mean(dim=0)
-        return model
+                model.network.markers[segment] = model.embedded(model.builder.words(word)).mean(dim=0)
+        if not card.settings.lora_rank:
+            backbone.get_input_embeddings().requires_grad_(card.settings.train_word_embeddings)
+            return model
+        from models.lora import add_adapters
+
+        pretrained = Pretrained(
+            name=str(Path(name).absolute()) if Path(name).is_dir() else name,
+            revision=cached_revision(name),
+            checksum=checksum(arrays_of(backbone.parameters())),
+        )
+        add_adapters(backbone, card.settings)
+        return replace(model, card=card.model_copy(update={"pretrained": pretrained}))
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "DialogueModel":
@@ -65,14 +73,9 @@ class DialogueModel:
         card = ModelCard.read(folder / CARD_FILE)
         TensorHeader.read_checked(folder / WEIGHTS_FILE)
         try:
-            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            with no_init_weights():
-                backbone = transformers.AutoModelForCausalLM.from_config(config, **MODEL_OPTIONS)
-            backbone.tie_weights()
-            model = cls._around(
-                backbone, transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), card
-            )
-            load_model(model.network, folder / WEIGHTS_FILE)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            require_words(tokenizer)
+            model = (cls._load_adapters if card.pretrained else cls._load_whole)(folder, tokenizer, card)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedFileError(folder, str(error).splitlines()[0]) from error
         model.network.to(device).eval()
@@ -81,21 +84,56 @@ class DialogueModel:
         return model
 
     @classmethod
-    def _around(
-        cls, backbone: transformers.PreTrainedModel, tokenizer: transformers.PreTrainedTokenizerBase, card: ModelCard
-    ) -> "DialogueModel":
-        if not tokenizer.tokenize("video"):  # without its files, transformers makes an empty one
-            raise ValueError("its tokeniser is missing.")
+    def _load_whole(cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard) -> "DialogueModel":
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with no_init_weights():
+            backbone = transformers.AutoModelForCausalLM.from_config(config, **MODEL_OPTIONS)
+        backbone.tie_weights()
+        model = cls._around(backbone, tokenizer, card)
+        load_model(model.network, folder / WEIGHTS_FILE)
+        return model
+
+    @classmethod
+    def _load_adapters(cls, folder: Path, tokenizer: PreTrainedTokenizerBase, card: ModelCard) -> "DialogueModel":
+        from models.lora import add_adapters, merge_adapters
+
+        assert card.pretrained
+        remedy = f'If it has moved, put its folder in "pretrained": "name" in {folder / CARD_FILE}.'
+        try:
+            backbone, _ = load_backbone(card.pretrained.name, card.settings, card.pretrained.revision)
+        except UserError as error:
+            raise UserError(f"{str(error).splitlines()[0]}\nThis LoRA model needs it. {remedy}") from error
+        if checksum(arrays_of(backbone.parameters())) != card.pretrained.checksum:
+            raise UserError(f"{card.pretrained.name} is not the backbone that this model was trained on.\n{remedy}")
+        add_adapters(backbone, card.settings)
+        model = cls._around(backbone, tokenizer, card)
+        weights = load_file(folder / WEIGHTS_FILE)
+        if weights.keys() != model.learnt().keys():
+            raise ValueError("its weights are not those of its settings.")
+        model.network.load_state_dict(weights, strict=False)
+        merge_adapters(backbone)
+        return model
+
+    @classmethod
+    def _around(cls, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, card: ModelCard) -> "DialogueModel":
         widths = card.feature_set.widths if card.feature_set else []
         network = DialogueNetwork(backbone, widths, predicts_rows="vasm" in card.settings.tasks)
-        builder = SequenceBuilder(tokenizer, backbone.config.max_position_embeddings, card.text_style)
-        return cls(card, network, builder)
+        context, opening = context_of(backbone.config), opening_of(backbone.config, tokenizer)
+        return cls(card, network, SequenceBuilder(tokenizer, context, card.text_style, opening))
+
+    def learnt(self) -> dict[str, torch.Tensor]:
+        """All that training changes: the trainable weights, and the video embedder's statistics."""
+        weights = {name: p.detach() for name, p in self.network.named_parameters() if p.requires_grad}
+        return weights | {name: value for name, value in self.network.named_buffers() if name.startswith("video.")}
 
     def save(self, folder: Path) -> None:
         """The card is written last and once; after that only the weights change, in one rename."""
-        stored = {value.data_ptr(): value for value in self.network.state_dict().values()}  # tied weights once
         with replacing(folder / WEIGHTS_FILE) as partial:
-            save_model(self.network, str(partial), TensorHeader().as_metadata(arrays_of(stored.values())))
+            if self.card.pretrained:
+                save_file(self.learnt(), partial, TensorHeader().as_metadata(arrays_of(self.learnt().values())))
+            else:
+                stored = {value.data_ptr(): value for value in self.network.state_dict().values()}  # tied weights once
+                save_model(self.network, str(partial), TensorHeader().as_metadata(arrays_of(stored.values())))
         if not (folder / CARD_FILE).exists():
             try:
                 self.network.backbone.config.save_pretrained(folder)
@@ -104,9 +142,14 @@ class DialogueModel:
                 raise OSError(f"cannot write {folder}: {error}") from error
             self.card.write(folder / CARD_FILE)
 
+    @torch.no_grad()
+    def embedded(self, tokens: Iterable[int]) -> torch.Tensor:
+        """[tokens, H]. Some backbones scale their embeddings, so this is not a slice of the table."""
+        return self.network.backbone.get_input_embeddings()(torch.tensor(list(tokens), dtype=torch.long))
+
     def adapt_to(self, dialogues: Sequence[Dialogue], rows_of: Callable[[str], np.ndarray]) -> None:
         """Give the video embedder its statistics and starting values, from the training data."""
-        embedder, words = self.network.video, self.network.backbone.get_input_embeddings().weight.detach()
+        embedder, words = self.network.video, self.embedded(range(self.network.vocabulary_size))
         assert embedder is not None
         embedder.fit(self.fitted_rows(rows_of(video)) for video in dict.fromkeys(d.video for d in dialogues))
 

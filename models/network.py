@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from transformers import Cache, PreTrainedModel
 
+from models.backbone import scaled_logits
 from models.packing import Batch, row_index
 from models.sequence import FIRST_ROW, Segment
 from models.video_embedder import VideoEmbedder
@@ -29,6 +30,10 @@ class DialogueNetwork(nn.Module):
     def device(self) -> torch.device:
         return self.markers.device
 
+    @property
+    def vocabulary_size(self) -> int:
+        return int(self.backbone.get_input_embeddings().num_embeddings)
+
     def forward(self, batch: Batch, cache: Cache | None = None) -> torch.Tensor:
         """Hidden states, [B, L, H]. The backbone adds the position embeddings."""
         inputs = self.backbone.get_input_embeddings()(batch.tokens.clamp(min=0))
@@ -41,14 +46,14 @@ class DialogueNetwork(nn.Module):
         output = self.backbone.base_model(
             inputs_embeds=inputs + nn.functional.embedding(batch.segments, self.segments),
             position_ids=batch.positions,
-            attention_mask=batch.visible[:, None],
+            attention_mask=torch.where(batch.visible[:, None], 0.0, -torch.inf),
             use_cache=cache is not None,
             **{self._cache_argument: cache},
         )
         return output.last_hidden_state
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self.backbone.get_output_embeddings()(hidden).float()
+        return scaled_logits(self.backbone.get_output_embeddings()(hidden).float(), self.backbone.config)
 
     def predict_rows(self, hidden: torch.Tensor) -> torch.Tensor:
         """The standardised row that follows each hidden state."""

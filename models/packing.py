@@ -4,6 +4,7 @@ A node keeps the position it had in its examples and attends only to its ancesto
 and with it every loss and gradient, is that of the separate examples.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
@@ -88,9 +89,9 @@ class Batch:
         return Batch(*(getattr(self, part.name).to(device) for part in fields(self)))
 
 
-def collate(trees: Sequence[Tree]) -> Batch:
+def collate(trees: Sequence[Tree], multiple: int = 1) -> Batch:
     """Pad on the right. Padding attends to itself alone, and nothing attends to it."""
-    length = max(map(len, trees))
+    length = multiple * math.ceil(max(map(len, trees)) / multiple)
     tokens, segments, positions = np.zeros((3, len(trees), length), np.int64)
     visible = np.tile(np.eye(length, dtype=bool), (len(trees), 1, 1))
     for index, tree in enumerate(trees):

@@ -53,7 +53,10 @@ class Example:
 
 
 class SequenceBuilder:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, context: int, style: TextStyle) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, context: int, style: TextStyle, opening: Sequence[int] = ()
+    ) -> None:
+        self.opening = opening
         self.tokenizer = tokenizer
         self.context = context
         self.style = style
@@ -63,7 +66,7 @@ class SequenceBuilder:
 
     def prompt(self, row_count: int, caption: str, history: Sequence[Turn], question: str) -> Example:
         """All that precedes an answer. To fit, the oldest turns go first, then the caption's end."""
-        example = Example()
+        example = self._start()
         example.add_video(row_count)
         asked = self.words(question)
         room = self.context - self.answer_room - len(example) - 2
@@ -81,7 +84,7 @@ class SequenceBuilder:
         return self._teach(self.prompt(row_count, caption, history, turn.question), "rlm", turn.answer)
 
     def caption_prompt(self, row_count: int) -> Example:
-        example = Example()
+        example = self._start()
         example.add_video(row_count)
         example.add(Segment.CAPTION)
         return example
@@ -91,14 +94,17 @@ class SequenceBuilder:
 
     def video_modelling(self, row_count: int, caption: str, turns: Sequence[Turn]) -> Example:
         """Equation 4. The text comes first, so it sees no video and cannot pass later rows back."""
-        example = Example(task="vasm")
-        self._add_text(example, caption, turns, self.context - row_count - 1)
+        example = self._start("vasm")
+        self._add_text(example, caption, turns, self.context - len(example) - row_count - 1)
         example.add_video(row_count)
         example.targets = {p: example.tokens[p + 1] for p in range(len(example) - row_count, len(example) - 1)}
         return example
 
     def text(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)).strip()
+
+    def _start(self, task: Task = "rlm") -> Example:
+        return Example(list(self.opening), [Segment.CAPTION] * len(self.opening), task)
 
     def _words(self, text: str) -> tuple[int, ...]:
         if len(text) > 2 * MAX_TEXT_CHARACTERS + 1:  # a caption and a summary

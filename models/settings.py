@@ -14,6 +14,7 @@ MAX_ANSWER_TOKENS = 128
 
 class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     backbone: str = "openai-community/gpt2"
+    lora_rank: int = Field(0, ge=0, le=1024)  # 0: train the backbone's own weights
     setting: Setting = "text+video"
     tasks: dict[Task, Annotated[float, Field(gt=0)]] = Field({"rlm": 1.0}, min_length=1)
     recaption: bool = False  # write a caption from the video, and answer from that
@@ -26,7 +27,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     batch_answers: int | None = Field(None, ge=1)  # likewise
     max_steps: int | None = Field(None, ge=1)
     patience: int = Field(2, ge=1)
-    learning_rate: float = Field(1e-4, gt=0)
+    learning_rate: float = Field(default_factory=lambda earlier: 6e-4 if earlier.get("lora_rank") else 1e-4, gt=0)
     new_layer_rate: float = Field(1e-3, gt=0)
     warmup: float = Field(0.05, ge=0, lt=1)  # a share of all steps
     dropout: float = Field(0.1, ge=0, lt=1)
@@ -34,6 +35,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     train_word_embeddings: bool = False
     embedder_start: Literal["words", "random"] = "words"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    gradient_checkpointing: bool = False
     seed: int = Field(0, ge=0)
 
     @field_validator("tasks", mode="before")
@@ -51,6 +53,8 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
             raise ValueError("the tasks vasm and clm need the video, which the setting text leaves out")
         if self.recaption and (self.setting != "video" or "clm" not in self.tasks):
             raise ValueError("recaption goes with --setting video --tasks rlm,clm")
+        if self.lora_rank and self.train_word_embeddings:
+            raise ValueError("LoRA leaves the backbone's weights as they are, so train_word_embeddings cannot apply")
         return self
 
     @property

@@ -22,7 +22,9 @@ class _Packed(nn.Module):
 def arrange_for_decoding(module: nn.Module) -> None:
     """After this the module can be neither trained, saved nor moved."""
     for name, child in module.named_children() if torch.backends.mkldnn.is_available() else ():
-        if isinstance(child, nn.Linear | Conv1D):
-            setattr(module, name, _Packed(child.weight if isinstance(child, nn.Linear) else child.weight.T, child.bias))
+        if type(child) is nn.Linear:  # a subclass may compute something else
+            setattr(module, name, _Packed(child.weight, child.bias))
+        elif isinstance(child, Conv1D):
+            setattr(module, name, _Packed(child.weight.T, child.bias))
         else:
             arrange_for_decoding(child)

@@ -16,6 +16,7 @@ from data.dialogues import Dialogue
 from data.errors import UserError
 from data.files import replacing
 from data.tensor_files import TensorHeader, checksum
+from models.backbone import recompute_activations
 from models.losses import examples_of, summed_losses, target_counts
 from models.model import DialogueModel, arrays_of
 from models.packing import Tree, group_by_size, merge
@@ -25,6 +26,8 @@ from models.settings import Task
 _MAX_GRADIENT_NORM = 1.0
 # Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
 _PASS_POSITIONS = {"cpu": 512, "other": 4096}
+# On a CPU, only unfused attention gains from bfloat16. It keeps every score in memory, so long passes stay fused.
+_MAX_UNFUSED_POSITIONS = 512
 _VALIDATION_GROUP = 32
 
 
@@ -52,22 +55,26 @@ class Trainer:
     ) -> None:
         self.model, self.schedule, self.rows_of = model, schedule, rows_of
         self.settings = settings = model.card.settings
+        self.frozen_checksum = checksum(arrays_of(p for p in model.network.parameters() if not p.requires_grad))
+        precision = _mixed_precision(settings.precision, device)
+        if settings.lora_rank and precision != "no":
+            from models.lora import narrow_frozen_layers
+
+            narrow_frozen_layers(model.network.backbone, torch.bfloat16 if precision == "bf16" else torch.float16)
+        if settings.gradient_checkpointing:
+            recompute_activations(model.network.backbone)
         self.network = model.network.to(device)
-        self.network.backbone.get_input_embeddings().requires_grad_(settings.train_word_embeddings)
         self.parameters = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
-        self.frozen_checksum = checksum(arrays_of(p for p in self.network.parameters() if not p.requires_grad))
         self.rates = [settings.learning_rate, settings.new_layer_rate]
         old = [p for name, p in self.parameters.items() if name.startswith("backbone.")]
         new = [p for name, p in self.parameters.items() if not name.startswith("backbone.")]
         self.adam = torch.optim.Adam([{"params": old}, {"params": new}], fused=True)
         AcceleratorState._reset_state(True)  # accelerate would keep an earlier run's precision
-        self.accelerator = Accelerator(
-            cpu=device.type == "cpu",
-            mixed_precision=_mixed_precision(settings.precision, device),
-            device_placement=False,
-        )
+        self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=precision, device_placement=False)
         self.optimiser = self.accelerator.prepare_optimizer(self.adam)
         self.pass_positions = _PASS_POSITIONS.get(device.type, _PASS_POSITIONS["other"])
+        self.unfused_attention = device.type == "cpu" and precision == "bf16"
+        self.usual_attention = self.network.backbone.config._attn_implementation
 
     def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, step]).generate_state(1)[0]))
@@ -109,10 +116,7 @@ class Trainer:
         return {task: totals[task] / counts[task] for task in totals}
 
     def save_checkpoint(self, path: Path, progress: dict[str, float | None]) -> None:
-        tensors = {f"weight/{name}": p.detach() for name, p in self.parameters.items()}
-        tensors |= {
-            f"weight/{name}": value for name, value in self.network.named_buffers() if name.startswith("video.")
-        }
+        tensors = {f"weight/{name}": value for name, value in self.model.learnt().items()}
         for name, parameter in self.parameters.items():
             tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state[parameter].items()}
         scaler = self.accelerator.scaler
@@ -167,6 +171,9 @@ class Trainer:
 
     def _passes(self, trees: Sequence[Tree]) -> Iterator[dict[Task, torch.Tensor]]:
         for group in group_by_size([len(tree) for tree in trees], self.pass_positions):
+            if self.unfused_attention:
+                is_short = len(trees[group[0]]) <= _MAX_UNFUSED_POSITIONS
+                self.network.backbone.config._attn_implementation = "eager" if is_short else self.usual_attention
             with self.accelerator.autocast():
                 losses = summed_losses(self.network, [trees[index] for index in group])
             yield losses

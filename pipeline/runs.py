@@ -34,6 +34,7 @@ class Progress(BaseModel):
 
 
 class RunRecord(Document):
+    format_version: int = 2
     settings: TrainSettings
     feature_set: FeatureSet | None
     dialogs: str

@@ -125,7 +125,8 @@ def _learnt_from(dialogue: Dialogue) -> list[Any]:
 
 
 def _changes(earlier: RunRecord, now: RunRecord) -> list[str]:
-    before = dict(earlier.settings)
+    # Gradient checkpointing changes no result, so a run that ran out of memory can go on with it.
+    before = dict(earlier.settings) | {"gradient_checkpointing": now.settings.gradient_checkpointing}
     changes = [f"{key} {before[key]}, now {value}" for key, value in now.settings if before[key] != value]
     if earlier.feature_set != now.feature_set:
         changes.append("another feature set")

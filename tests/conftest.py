@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,28 @@ def tiny_backbone(tmp_path_factory):
     config = GPT2Config(vocab_size=len(tokenizer), n_embd=64, n_layer=2, n_head=4, initializer_range=0.1, **ends)
     GPT2LMHeadModel(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone_of(tiny_backbone, tmp_path_factory):
+    """Another family at the same size. Its tokeniser begins each text with a token of its own, as Llama's does."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    @cache
+    def make(family, **changes):
+        folder = tmp_path_factory.mktemp(family)
+        tokenizer = AutoTokenizer.from_pretrained(tiny_backbone, bos_token="<s>", add_bos_token=True)
+        tokenizer.save_pretrained(folder)
+        sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": len(tokenizer)}
+        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+        tokens = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": None}
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(family, initializer_range=0.1, **sizes | heads | tokens | changes)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        return folder
+
+    return make
 
 
 class CommandLine:

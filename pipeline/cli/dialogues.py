@@ -24,6 +24,8 @@ def train(
     descriptions: o.Descriptions = None,
     history: o.History = None,
     backbone: o.Backbone = None,
+    lora_rank: o.LoraRank = None,
+    gradient_checkpointing: o.GradientCheckpointing = None,
     epochs: o.Epochs = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -42,6 +44,7 @@ def train(
     if name and not config and not overwrite and run.has_work() and (earlier := run.record()):
         recipe, sources = Recipe(train=earlier.settings.model_dump()), sources.or_those_of(earlier)  # the name resumes
     flags = given(setting=setting, tasks=tasks, recaption=recaption, history=history, backbone=backbone)
+    flags |= given(lora_rank=lora_rank, gradient_checkpointing=gradient_checkpointing)
     flags |= given(epochs=epochs, max_steps=max_steps, seed=seed, descriptions=descriptions)
     settings = recipe.under(Recipe(train=flags)).train_settings()
     progress = train(workspace, run.name, settings, sources, device, overwrite).progress

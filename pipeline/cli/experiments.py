@@ -45,6 +45,8 @@ def run(
     recaption: o.Recaption = None,
     history: o.History = None,
     backbone: o.Backbone = None,
+    lora_rank: o.LoraRank = None,
+    gradient_checkpointing: o.GradientCheckpointing = None,
     epochs: o.Epochs = None,
     max_steps: o.MaxSteps = None,
     seed: o.Seed = None,
@@ -69,6 +71,7 @@ def run(
 
     workspace = Workspace(work)
     flags = given(setting=setting, tasks=tasks, recaption=recaption, history=history, backbone=backbone)
+    flags |= given(lora_rank=lora_rank, gradient_checkpointing=gradient_checkpointing)
     flags |= given(epochs=epochs, max_steps=max_steps, seed=seed)
     recipe = read_recipe(config).under(Recipe(train=flags, decode=given(method=method)))
     require_java()

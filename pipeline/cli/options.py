@@ -45,7 +45,11 @@ Descriptions = Annotated[
     bool | None, Option("--descriptions", help="Where a dialogue has no caption, take the one from `describe`.")
 ]
 History = Annotated[int | None, Option(help="Earlier turns that the model sees. Default: 3.")]
-Backbone = Annotated[str | None, Option(help="A GPT-2 model on Hugging Face or in a folder. Default: GPT-2.")]
+Backbone = Annotated[str | None, Option(help="A causal language model on Hugging Face or in a folder. Default: GPT-2.")]
+LoraRank = Annotated[int | None, Option(help="Train LoRA adapters of this rank, such as 16. Default: all weights.")]
+GradientCheckpointing = Annotated[
+    bool | None, Option("--gradient-checkpointing", help="Train in less memory, more slowly.")
+]
 Epochs = Annotated[int | None, Option(help="Default: 4, and up to 10 for little data.")]
 MaxSteps = Annotated[int | None, Option(help="Train for at most this many steps.")]
 Seed = Annotated[int | None, Option(help="Default: 0.")]

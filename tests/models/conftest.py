@@ -20,6 +20,9 @@ def make_model(tiny_backbone):
         torch.manual_seed(0)
         model = DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
         torch.nn.init.normal_(model.network.segments, std=0.1)  # zeros would hide a wrong segment
+        for name, parameter in model.network.named_parameters():
+            if "lora_B" in name:  # likewise
+                torch.nn.init.normal_(parameter, std=0.05)
         model.network.eval()
         return model
 
@@ -29,6 +32,12 @@ def make_model(tiny_backbone):
 @pytest.fixture(scope="session")
 def model(make_model):
     return make_model()
+
+
+@pytest.fixture(scope="session", params=["gpt2", "llama with LoRA"])
+def family(request, tiny_backbone_of):
+    """Settings for `make_model`."""
+    return {} if request.param == "gpt2" else {"backbone": str(tiny_backbone_of("llama")), "lora_rank": 4}
 
 
 @pytest.fixture

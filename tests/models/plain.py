@@ -8,7 +8,7 @@ from models.sequence import FIRST_ROW
 def hidden_states(network, tokens, segments, rows):
     def embed(token, segment):
         if token >= 0:
-            return network.backbone.get_input_embeddings().weight[token]
+            return network.backbone.get_input_embeddings()(torch.tensor(token))
         return network.markers[segment] if token > FIRST_ROW else network.video(torch.tensor(rows[FIRST_ROW - token]))
 
     inputs = torch.stack([embed(t, s) + network.segments[s] for t, s in zip(tokens, segments, strict=True)])

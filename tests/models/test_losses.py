@@ -12,13 +12,18 @@ from models.settings import TrainSettings
 from tests.models import plain
 
 
+@pytest.fixture(scope="module")
+def model(make_model, family):
+    return make_model(**family, train_word_embeddings=not family)
+
+
 def examples(model, dialogue, rows, history=3):
     settings = TrainSettings(tasks="rlm,vasm,clm", history=history)
     return list(examples_of(dialogue, len(rows), True, model.builder, settings))
 
 
 def gradients(network, losses):
-    parameters = list(network.parameters())
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return torch.cat([part.flatten() for part in torch.autograd.grad(sum(losses.values()), parameters)])
 
 
@@ -41,8 +46,9 @@ def test_shared_work_gives_the_loss_and_gradients_of_separate_examples(
     assert (ours - wanted).norm() < 1e-4 * wanted.norm()
 
 
-def test_shared_work_holds_on_pretrained_gpt2(make_model, make_dialogue, make_rows):
-    model, rows = make_model(backbone="distilbert/distilgpt2"), make_rows(4)
+@pytest.mark.parametrize("backbone", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_shared_work_holds_on_pretrained_models(backbone, make_model, make_dialogue, make_rows):
+    model, rows = make_model(backbone=backbone), make_rows(4)
     some = examples(model, make_dialogue(4), rows, history=1)
     with torch.no_grad():
         shared = sum(summed_losses(model.network, merge(some, rows)).values())

@@ -15,14 +15,15 @@ from models.schedule import Schedule
 from models.settings import TrainSettings
 
 
-def test_a_saved_model_works_from_another_place_with_its_normalisation(make_model, make_rows, tmp_path):
-    model, rows = make_model(), 50 + 10 * make_rows(6)
+def test_a_saved_model_works_from_another_place_with_its_normalisation(make_model, family, make_rows, tmp_path):
+    model, rows = make_model(**family), 50 + 10 * make_rows(6)
     model.network.video.fit([rows])
     model.save(tmp_path / "here")
     loaded = DialogueModel.load((tmp_path / "here").rename(tmp_path / "there"), torch.device("cpu"))
     batches = [collate(merge([m.builder.prompt(6, "a shape", [], "what ?")], rows)) for m in (model, loaded)]
     assert torch.allclose(
-        *(m.network.logits(m.network(b)) for m, b in zip((model, loaded), batches, strict=True)), atol=1e-5
+        *(m.network.logits(m.network(b)) for m, b in zip((model, loaded), batches, strict=True)),
+        atol=1e-4 if family else 1e-5,
     )
     assert loaded.card == model.card
 

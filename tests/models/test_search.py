@@ -14,12 +14,13 @@ from tests.models import plain
 
 
 @pytest.fixture(scope="module")
-def model(make_model):
+def model(make_model, family):
     """Opinionated and quick to end, so that answers differ in length."""
-    model = make_model()
+    model = make_model(**family)
+    body = model.network.backbone.base_model
     with torch.no_grad():
-        model.network.backbone.transformer.ln_f.weight *= 5
-        model.network.backbone.get_input_embeddings().weight[model.builder.eos] *= 2
+        (body.norm if family else body.ln_f).weight *= 5
+        model.network.backbone.get_output_embeddings().weight[model.builder.eos] *= 2
     return model
 
 
@@ -74,10 +75,8 @@ def test_follow_ups_reuse_the_cache_and_answer_as_a_fresh_pass_does(model, make_
     for index, turn in enumerate(dialogue.turns):
         [wanted] = answer(model, [Question(rows, dialogue.caption, conversation.history, turn.question)], settings)
         if index == 5:
-            with (
-                model.network.backbone.transformer.h[1].register_forward_pre_hook(interrupt),
-                pytest.raises(KeyboardInterrupt),
-            ):
+            blocks = next(m for m in model.network.backbone.modules() if isinstance(m, torch.nn.ModuleList))
+            with blocks[1].register_forward_pre_hook(interrupt), pytest.raises(KeyboardInterrupt):
                 conversation.ask("red")
         with model.network.register_forward_pre_hook(lambda _, given: videos_seen.append(FIRST_ROW in given[0].tokens)):
             conversation.ask(turn.question)

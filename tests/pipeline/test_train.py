@@ -1,9 +1,10 @@
 import json
+import shutil
 import signal
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from models.trainer import Trainer
@@ -45,6 +46,27 @@ def test_answers_come_from_the_video_and_fall_to_chance_when_it_is_shuffled(opti
     assert corpus.accuracy(answers(generated(imported, corpus, "--shuffle-videos"))) < 0.45
 
 
+@pytest.fixture
+def lora(tiny_backbone_of, tmp_path):
+    """Options that put a Llama with LoRA in the place of the corpus's GPT-2."""
+    (tmp_path / "lora.toml").write_text("[train]\nlearning_rate = 3e-3\nnew_layer_rate = 1e-2\n")
+    return ["--config", tmp_path / "lora.toml", "--backbone", tiny_backbone_of("llama"), "--lora-rank", 8]
+
+
+def test_another_backbone_with_lora_answers_from_the_video_and_says_from_which_stream(imported, corpus, lora, tmp_path):
+    # LoRA cannot teach random weights a language, so the backbone first learns the texts alone.
+    imported("train", *corpus.training, "--backbone", lora[3], "--setting", "text", "--max-steps", 60, "--run", "text")
+    pretrained = shutil.copytree(lora[3], tmp_path / "pretrained")
+    learnt = {name.removeprefix("backbone."): value for name, value in weights(imported, "text").items() if "." in name}
+    save_file(learnt, pretrained / "model.safetensors")
+    imported("train", *corpus.training, *lora, "--backbone", pretrained, "--tasks", "rlm,vasm,clm", "--epochs", 16)
+    assert corpus.accuracy(answers(generated(imported, corpus))) >= 0.9
+    assert corpus.accuracy(answers(generated(imported, corpus, "--shuffle-videos"))) < 0.45
+    (clip := imported.work / "unseen-000.mp4").touch()  # imported rows are found by the name
+    [turn] = imported.json("chat", "--video", clip, "--question", "What can you hear?")
+    assert turn["evidence"]["stream"] == "audio"
+
+
 def test_recaptioning_writes_the_facts_and_answers_from_them(imported, corpus):
     imported("train", *corpus.training, "--setting", "video", "--tasks", "rlm,vasm,clm", "--recaption")
     entries = generated(imported, corpus)
@@ -58,11 +80,11 @@ def test_text_only_needs_no_video(cli, corpus):
     assert turn["answer"].startswith("I hear a ")
 
 
-@pytest.mark.parametrize("ending", ["Ctrl-C", "crash"])
+@pytest.mark.parametrize(("ending", "with_lora"), [("Ctrl-C", False), ("crash", False), ("Ctrl-C", True)])
 def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_one(
-    ending, imported, corpus, monkeypatch
+    ending, with_lora, lora, imported, corpus, monkeypatch
 ):
-    options = [*corpus.training, "--tasks", "rlm,vasm,clm", "--epochs", 2]
+    options = [*corpus.training, *(lora if with_lora else []), "--tasks", "rlm,vasm,clm", "--epochs", 2]
     imported("train", *options, "--run", "calm")
     real_step, taken = Trainer.step, []
 
@@ -78,7 +100,8 @@ def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_o
     monkeypatch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0 if ending == "crash" else 999)
     imported("train", *options, "--run", "stopped", code=1 if ending == "crash" else 130)
     assert imported.json("status")["next"].startswith("pipeline train --run stopped")
-    imported("train", "--run", "stopped", *([*options, "--overwrite"] if ending == "crash" else []))
+    again = [*options, "--overwrite"] if ending == "crash" else ["--gradient-checkpointing"] if with_lora else []
+    imported("train", "--run", "stopped", *again)
     assert taken.count(24) == 1
     assert same_weights(imported, "calm", "stopped")
 
@@ -149,6 +172,7 @@ def test_stages_out_of_order_name_the_one_to_run(cli, corpus, clock_clip):
     [
         (["--setting", "text", "--tasks", "rlm,vasm"], "need the video"),
         (["--recaption"], "--setting video"),
+        (["--lora-rank", 4], "train_word_embeddings cannot apply"),
         (["--tasks", "mlm"], "'rlm', 'vasm' or 'clm'"),
         (["--run", "../outside"], "cannot be used as a name"),
         (["--config", "nowhere"], "no file or recipe"),
