@@ -15,6 +15,7 @@ from pipeline import console
 from pipeline.demo import UNSEEN_CLIPS
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
+from pipeline.team import Team
 from pipeline.train import Sources, train
 from pipeline.workspace import Workspace
 
@@ -34,7 +35,7 @@ def shares(texts: list[str]) -> list[str]:
 
 def results(workspace: Workspace, name: str) -> list[list[str]]:
     settings = TrainSettings.model_validate(RUNS[name])
-    train(workspace, name, settings, Sources())
+    train(workspace, name, settings, Sources(), Team())
     run = Run(workspace.run_folder(name))
     ways = {"answers, no caption given": False} if settings.uses_video else {}
     ways |= {"answers, caption given": True} if settings.setting != "video" else {}

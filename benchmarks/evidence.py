@@ -16,8 +16,9 @@ from data.files import write_json
 from models.settings import TrainSettings
 from pipeline import api, console
 from pipeline.demo import TRAINING_CLIPS, UNSEEN_CLIPS
-from pipeline.extract import extract
+from pipeline.extract import Means, extract
 from pipeline.feature_choice import FeatureOptions
+from pipeline.team import Team
 from pipeline.train import Sources, train
 from pipeline.workspace import Workspace
 
@@ -53,8 +54,8 @@ for clip in TRAINING_CLIPS + UNSEEN_CLIPS:
     if not (videos / f"{clip.name}.mp4").exists():
         write(clip, videos / f"{clip.name}.mp4")
 write_json(videos / "dialogs.json", {"dialogs": [clip.dialogue() for clip in TRAINING_CLIPS]})
-extract(workspace, videos, FeatureOptions("light"))
-train(workspace, "events", TrainSettings(), Sources())
+extract(workspace, videos, FeatureOptions("light"), Means())
+train(workspace, "events", TrainSettings(), Sources(), Team())
 
 model, right = api.load_model("events", work=workspace.root), {kind: Counter() for kind in STREAMS}
 for clip in UNSEEN_CLIPS:

@@ -27,12 +27,19 @@ class DamagedFileError(UserError):
 
 
 @contextmanager
+def partial_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder, which `remove_partials` deletes if this process is killed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{_PARTIAL}{os.getpid()}-", dir=parent) as folder:
+        yield Path(folder)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     # A folder, because safetensors puts a temporary file of its own beside its target.
-    with tempfile.TemporaryDirectory(prefix=f"{_PARTIAL}{os.getpid()}-", dir=path.parent) as folder:
-        partial = Path(folder) / path.name
+    with partial_folder(path.parent) as folder:
+        partial = folder / path.name
         partial.touch()
         usual_mode = partial.stat().st_mode
         try:

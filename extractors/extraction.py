@@ -53,13 +53,16 @@ class _Batches:
 
 
 def extract_all(
-    jobs: Sequence[Job], network_for: Callable[[Stream], "Network"], workers: int | None = None
+    jobs: Sequence[Job],
+    network_for: Callable[[Stream], "Network"],
+    workers: int | None = None,
+    cores: int | None = None,
 ) -> Generator[tuple[int, Prepared | Extracted | Failed], None, None]:
     """Yield (job index, event): a `Prepared` for each window taken in, then the video's result."""
     batches: dict[Stream, _Batches] = {}
     decoded: dict[int, Decoded] = {}  # videos whose last windows wait for a batch to fill
     ended = 0
-    with closing(decode_all(jobs, workers)) as messages:
+    with closing(decode_all(jobs, workers, cores)) as messages:
         for index, message in messages:
             ended += not isinstance(message, Prepared)
             if isinstance(message, Prepared):

@@ -48,9 +48,15 @@ class _Worker:
         self.connection.close()
 
 
-def decode_all(jobs: Sequence[Job], workers: int | None = None) -> Generator[tuple[int, Message], None, None]:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def decode_all(
+    jobs: Sequence[Job], workers: int | None = None, cores: int | None = None
+) -> Generator[tuple[int, Message], None, None]:
     """Yield (job index, message). A job's windows come in order, and end with `Decoded` or `Failed`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = cores or usable_cores()
     size = min(len(jobs), workers or min(max(1, cores - 1), _MAX_DEFAULT_WORKERS))
     waiting = deque(range(len(jobs)))
     pool: list[_Worker] = []

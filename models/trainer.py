@@ -1,40 +1,31 @@
-"""Optimiser steps, validation, and the checkpoint that lets training resume."""
+"""Optimiser steps and validation."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from threading import Event
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from safetensors.torch import load_file, save_file
 
 from data.dialogues import Dialogue
 from data.errors import UserError
-from data.files import replacing
-from data.tensor_files import TensorHeader, checksum
+from data.tensor_files import checksum
 from models.backbone import recompute_activations
 from models.losses import examples_of, summed_losses, target_counts
 from models.model import DialogueModel, arrays_of
 from models.packing import Tree, group_by_size, merge
 from models.schedule import Schedule
 from models.settings import Task
+from models.sharing import own_share, sum_gradients, summed
 
 _MAX_GRADIENT_NORM = 1.0
 # Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
 _PASS_POSITIONS = {"cpu": 512, "other": 4096}
 # On a CPU, only unfused attention gains from bfloat16. It keeps every score in memory, so long passes stay fused.
 _MAX_UNFUSED_POSITIONS = 512
-_VALIDATION_GROUP = 32
-
-
-class _CheckpointHeader(TensorHeader):
-    progress: dict[str, float | None]
-    loss_scaler: dict[str, float] | None
-    frozen_checksum: int | None = None  # of the weights that are not saved, but taken from the backbone again
+_VALIDATION_GROUP = 16  # dialogues between two looks at whether to stop
 
 
 def _require_finite(values: Iterable[float], what: str) -> None:
@@ -77,14 +68,21 @@ class Trainer:
         self.usual_attention = self.network.backbone.config._attn_implementation
 
     def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, step]).generate_state(1)[0]))
+        seeds = np.random.SeedSequence([self.settings.seed, step]).generate_state(self.accelerator.num_processes)
+        torch.manual_seed(int(seeds[self.accelerator.process_index]))
         self.network.train()
-        trees = self._trees((dialogues[index], caption) for index, caption in self.schedule.batch(step))
-        while (means := self._backward(trees)) is None:
+        batch = own_share(self.accelerator, self.schedule.batch(step))
+        trees = self._trees((dialogues[index], caption) for index, caption in batch)
+        counts = summed(target_counts(trees))
+        while (own_means := self._backward(trees, counts)) is None:
             self.pass_positions //= 2
             self.adam.zero_grad()
+        means = summed(own_means)
         _require_finite(means.values(), f"loss at step {step + 1}")
-        if trees:
+        if counts:
+            if not trees:  # the loss scaler must have seen a backward pass
+                self.accelerator.backward(0 * self.network.markers.sum())
+            sum_gradients(self.accelerator, list(self.parameters.values()))
             for group, rate in zip(self.adam.param_groups, self.rates, strict=True):
                 group["lr"] = rate * self.schedule.rate_factor(step)
             norm = self.accelerator.clip_grad_norm_(list(self.parameters.values()), _MAX_GRADIENT_NORM)
@@ -95,7 +93,9 @@ class Trainer:
         return means
 
     @torch.no_grad()
-    def validate(self, dialogues: Sequence[Dialogue], stop: Event | None = None) -> dict[Task, float] | None:
+    def validate(
+        self, dialogues: Sequence[Dialogue], is_stopped: Callable[[], bool] = lambda: False
+    ) -> dict[Task, float] | None:
         """Mean losses, with the captions, without them, or both: as the model is trained. None if stopped."""
         self.network.eval()
         share = self.settings.caption_share
@@ -103,52 +103,22 @@ class Trainer:
         items = [(d, way) for d in dialogues for way in (ways if d.caption else ways[:1])]
         totals: dict[Task, float] = defaultdict(float)
         counts: dict[Task, float] = defaultdict(float)
-        for first in range(0, len(items), _VALIDATION_GROUP):
-            trees = self._trees(items[first : first + _VALIDATION_GROUP])
+        group = _VALIDATION_GROUP * self.accelerator.num_processes
+        for first in range(0, len(items), group):
+            if is_stopped():
+                return None
+            trees = self._trees(own_share(self.accelerator, items[first : first + group]))
             for task, count in target_counts(trees).items():
                 counts[task] += count
             for losses in self._passes(trees):
-                if stop and stop.is_set():
-                    return None
                 for task, loss in losses.items():
                     totals[task] += loss.item()
+        totals, counts = summed(totals), summed(counts)
         _require_finite(totals.values(), "validation loss")
         return {task: totals[task] / counts[task] for task in totals}
 
-    def save_checkpoint(self, path: Path, progress: dict[str, float | None]) -> None:
-        tensors = {f"weight/{name}": value for name, value in self.model.learnt().items()}
-        for name, parameter in self.parameters.items():
-            tensors |= {f"{kind}/{name}": value for kind, value in self.adam.state[parameter].items()}
-        scaler = self.accelerator.scaler
-        header = _CheckpointHeader(
-            progress=progress, loss_scaler=scaler and scaler.state_dict(), frozen_checksum=self.frozen_checksum
-        )
-        with replacing(path) as partial:
-            save_file(tensors, partial, header.as_metadata(arrays_of(tensors.values())))
-
-    def load_checkpoint(self, path: Path) -> dict[str, float | None]:
-        header = _CheckpointHeader.read_checked(path)
-        if header.frozen_checksum not in (None, self.frozen_checksum):
-            raise UserError(
-                f"The backbone {self.settings.backbone} has changed since this run began.\n"
-                "Put the old one back, or pass --run NEW_NAME."
-            )
-        state = self.network.state_dict()
-        for key, value in load_file(path).items():
-            kind, name = key.split("/")
-            if kind == "weight":
-                state[name].copy_(value)
-            else:
-                parameter = self.parameters[name]
-                self.adam.state[parameter][kind] = value.to(parameter.device, copy=True)
-        if self.accelerator.scaler and header.loss_scaler:
-            counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}
-            self.accelerator.scaler.load_state_dict(header.loss_scaler | counts)
-        return header.progress
-
-    def _backward(self, trees: Sequence[Tree]) -> dict[Task, float] | None:
+    def _backward(self, trees: Sequence[Tree], counts: dict[Task, float]) -> dict[Task, float] | None:
         """Accumulates the gradients and returns the mean losses; or None, if smaller passes might fit in memory."""
-        counts = target_counts(trees)
         means: dict[Task, float] = defaultdict(float)
         try:
             for losses in self._passes(trees):

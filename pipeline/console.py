@@ -63,6 +63,16 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
+def silence() -> Iterator[None]:
+    """No notes and no progress within the block."""
+    _errors.quiet = True
+    try:
+        yield
+    finally:
+        _errors.quiet = False
+
+
+@contextmanager
 def progress_to(watcher: Callable[[float, str], object]) -> Iterator[None]:
     """Meters in this thread also give their finished share and their title to `watcher`."""
     earlier = _watcher.set(watcher)

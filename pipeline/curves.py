@@ -1,11 +1,14 @@
 """A TensorBoard log. torch's writer has a thread of its own, which meets a full disk with a traceback."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from models.settings import Task
 
 
 class Curves:
@@ -16,8 +19,9 @@ class Curves:
         # This hides the points that an interrupted run logged after its last checkpoint.
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
-    def add(self, name: str, value: float, step: int) -> None:
-        self._write(Event(step=step, summary=Summary(value=[Summary.Value(tag=name, simple_value=value)])))
+    def add(self, group: str, losses: Mapping[Task, float], step: int) -> None:
+        values = [Summary.Value(tag=f"{group}/{task}", simple_value=loss) for task, loss in losses.items()]
+        self._write(Event(step=step, summary=Summary(value=values)))
 
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()

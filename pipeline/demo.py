@@ -14,10 +14,11 @@ from data.files import write_json
 from models.settings import TrainSettings
 from models.text_style import to_reader
 from pipeline import api, chat, console
-from pipeline.extract import extract
+from pipeline.extract import Means, extract
 from pipeline.feature_choice import FeatureOptions
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
+from pipeline.team import Team
 from pipeline.train import Sources, train
 from pipeline.workspace import Workspace
 
@@ -40,10 +41,10 @@ def demo(workspace: Workspace, device: str | None) -> dict[str, Any]:
     _write_new(folder / "unseen.json", [clip.question(kind) for clip in UNSEEN_CLIPS for kind in CHOICES])
 
     console.note(f"2/5 {workspace.command('extract', '--videos', videos, '--features', 'light')}")
-    for path, cause in extract(workspace, videos, FeatureOptions(features="light"), device).failures.items():
+    for path, cause in extract(workspace, videos, FeatureOptions(features="light"), Means(device)).failures.items():
         raise UserError(f"Cannot use {path}: {cause}.")
     console.note(f"3/5 {workspace.command('train', '--run', RUN)}")
-    train(workspace, RUN, TrainSettings(), Sources(), device)
+    train(workspace, RUN, TrainSettings(), Sources(), Team(device))
 
     console.note("4/5 Asking about unseen clips, with the right videos and with shuffled ones.")
     accuracy = {

@@ -12,6 +12,7 @@ from pipeline import console, evaluate
 from pipeline.config import Recipe
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
+from pipeline.team import Team
 from pipeline.train import Sources, default_dialogs, gather, train
 from pipeline.workspace import Workspace
 
@@ -44,7 +45,7 @@ def run_experiment(
     match(asked, references, inputs.test)
     contents = workspace.contents(feature_set, [q.video for q in questions]) if feature_set else {}
 
-    train(workspace, name, settings, inputs.sources, inputs.device, overwrite)
+    train(workspace, name, settings, inputs.sources, Team(inputs.device), overwrite)
     run = Run(workspace.run_folder(name))
     stem = f"{inputs.test.stem if inputs.test else 'validation'}-{options.decode.method}"
     answers, control = run.folder / "answers" / f"{stem}.json", None

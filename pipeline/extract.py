@@ -1,28 +1,35 @@
 """The extract stage: features for every video that lacks them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from data.catalogue import Entry, HashedFile
 from data.errors import UserError
-from data.features import Features, FeatureSet, Stream
+from data.features import Features, FeatureSet
 from data.ffmpeg_tools import require_ffmpeg
-from extractors.extraction import Extracted, extract_all
-from extractors.messages import Job, Prepared
-from extractors.table import EXTRACTORS, extractor_named
+from data.store import FeatureStore
 from pipeline import console
 from pipeline.cataloguing import Cataloguer, find_videos, hashed_video
-from pipeline.device import choose_device
+from pipeline.device import all_devices
 from pipeline.feature_choice import FeatureOptions, choose_features, remember_choice, weight_files
+from pipeline.workers.cluster import ray_workers
+from pipeline.workers.dispatch import dispatch
+from pipeline.workers.processes import process_workers
+from pipeline.workers.storing import Plan, Report, Storer
 from pipeline.workspace import Workspace, exclusive
 
-if TYPE_CHECKING:
-    from extractors.networks import Network
+
+@dataclass(frozen=True)
+class Means:
+    """What to extract with. No choice here changes the rows' key."""
+
+    device: str | None = None
+    decoders: int | None = None  # for each device
+    cluster: str | None = None  # a Ray address
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,7 @@ def extract(
     workspace: Workspace,
     videos: Path,
     options: FeatureOptions,
-    device: str | None = None,
-    workers: int | None = None,
+    means: Means,
     overwrite: bool = False,
 ) -> Outcome:
     folder, paths = find_videos(videos)
@@ -71,7 +77,7 @@ def extract(
         sources = [entries[names[0]].sources[0] for names in lacking.values()]
         computed = 0
         try:
-            for source, cause in _compute(workspace, feature_set, sources, options.weights, device, workers):
+            for source, cause in _compute(workspace, feature_set, sources, options.weights, means):
                 if cause is None:
                     computed += len(lacking[source.sha256])
                     remember()
@@ -91,62 +97,50 @@ def features_of_file(
     store = workspace.store(feature_set)
     if store.missing_streams(source.sha256):
         require_ffmpeg()
-        for _, cause in _compute(workspace, feature_set, [source], weights, device, workers=1):
+        for _, cause in _compute(workspace, feature_set, [source], weights, Means(device, decoders=1)):
             if cause:
                 raise UserError(f"Cannot use {video}: {cause}.")
     return store.read(source.sha256)
 
 
 def _compute(
-    workspace: Workspace,
-    feature_set: FeatureSet,
-    sources: Sequence[HashedFile],
-    weights: Path | None,
-    device: str | None,
-    workers: int | None,
+    workspace: Workspace, feature_set: FeatureSet, sources: Sequence[HashedFile], weights: Path | None, means: Means
 ) -> Iterator[tuple[HashedFile, str | None]]:
     """Store each video's missing streams. Yields each video, with the cause if it failed."""
     if not sources:
         return
-    assert feature_set.windowing is not None
-    store, specs = workspace.store(feature_set), feature_set.streams
-    lacking = [store.missing_streams(source.sha256) for source in sources]
-    files = {s: weight_files(workspace, spec, weights) for s, spec in specs.items() if any(s in x for x in lacking)}
-    on_gpu = any(EXTRACTORS[specs[s].extractor].on_gpu for s in files) and choose_device(device).type == "cuda"
-    extractors = {stream: extractor_named(specs[stream].extractor, on_gpu) for stream in files}
-    jobs = [
-        Job(Path(source.path), feature_set.windowing, {stream: extractors[stream].prepare for stream in streams})
-        for source, streams in zip(sources, lacking, strict=True)
-    ]
-
-    def network_for(stream: Stream) -> "Network":
-        # torch loads while the first video is already being decoded.
-        from extractors.networks import Network
-
-        return Network(extractors[stream], files[stream], choose_device(device))
-
-    console.note(f"Extracting {feature_set.describe()} from {console.count(len(jobs), 'video')}.")
+    store = FeatureStore(workspace.features.absolute(), feature_set)
+    lacking = {stream for source in sources for stream in store.missing_streams(source.sha256)}
+    files = {s: weight_files(workspace, spec, weights) for s, spec in feature_set.streams.items() if s in lacking}
+    console.note(f"Extracting {feature_set.describe()} from {console.count(len(sources), 'video')}.")
     done, done_seconds = 0, 0.0
-    under_way: dict[int, tuple[float, float]] = {}  # each video's finished share and seconds
+    under_way: dict[str, Report] = {}
     with (
-        console.Meter("Extracting", len(jobs)) as meter,
-        closing(extract_all(jobs, network_for, workers)) as events,
+        closing(_reports(Plan(store, files, means.decoders), sources, means)) as reports,
+        console.Meter("Extracting", len(sources)) as meter,
     ):
-        for index, event in events:
-            if isinstance(event, Prepared):
-                under_way[index] = (event.row + 1) / event.row_count, event.end_seconds
-            else:
+        for report in reports:
+            under_way[report.source.sha256] = report
+            if report.share is None:
                 done += 1
-                done_seconds += under_way.pop(index, (0, 0))[1]
-                if not isinstance(event, Extracted):
-                    yield sources[index], event.cause
-                elif sources[index].has_changed():
-                    yield sources[index], "it changed while it was being read. Run the command again"
-                else:
-                    for stream, (features, notes) in event.streams.items():
-                        store.write(sources[index].sha256, stream, features, notes)
-                    yield sources[index], None
-            speed = (done_seconds + sum(seconds for _, seconds in under_way.values())) / meter.seconds
-            shares = sum(share for share, _ in under_way.values())
-            meter.update(done + shares, f"{done:,}/{len(jobs):,} videos, {speed:.3g}x real time")
+                done_seconds += under_way.pop(report.source.sha256).seconds
+                yield report.source, report.cause
+            speed = (done_seconds + sum(part.seconds for part in under_way.values())) / meter.seconds
+            shares = sum(part.share or 0 for part in under_way.values())
+            meter.update(done + shares, f"{done:,}/{len(sources):,} videos, {speed:.3g}x real time")
         console.note(f"Read {console.clock(done_seconds)} of video in {console.clock(meter.seconds)}.")
+
+
+def _reports(plan: Plan, sources: Sequence[HashedFile], means: Means) -> Generator[Report, None, None]:
+    if means.cluster:
+        with ray_workers(means.cluster, plan, means.device, Path(sources[0].path)) as remote:
+            yield from dispatch(remote, sources)
+        return
+    # Counting the GPUs loads torch, which a single clip should not wait for.
+    devices = all_devices(means.device)[: len(sources)] if means.device or len(sources) > 1 else [None]
+    if len(devices) == 1:
+        yield from Storer(plan, devices[0]).reports(sources)
+    else:
+        console.note(f"Using {', '.join(map(str, devices))}.")
+        with process_workers(plan, devices) as local:
+            yield from dispatch(local, sources)

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data.dialogues import Dialogue, held_out_videos, read_dialogues
 from data.errors import UserError
@@ -13,7 +13,11 @@ from models.settings import TrainSettings
 from pipeline import console
 from pipeline.describe import with_descriptions
 from pipeline.runs import Run, RunRecord, TrainingData
+from pipeline.team import Team
 from pipeline.workspace import Workspace, exclusive
+
+if TYPE_CHECKING:
+    from pipeline.training_loop import TrainingLoop
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,55 @@ def train(
     name: str,
     settings: TrainSettings,
     sources: Sources,
-    device: str | None = None,
+    team: Team,
     overwrite: bool = False,
 ) -> RunRecord:
     run = Run(workspace.run_folder(name))
+    if not team.is_leader:
+        record, data = team.leaders(None)
+        if not record.finished:
+            loop = _loop(workspace, run, record, data, team)
+            team.wait()
+            loop.run_to_end()
+        return record
+    record, data = _planned(workspace, settings, sources)
+    with exclusive(run.folder, "training"):
+        earlier = run.record() if run.has_work() else None
+        changes = _changes(earlier, record) if earlier else []
+        if changes and not overwrite:
+            raise UserError(
+                f"The run {name} was started differently: {'; '.join(changes)}.\n"
+                "Pass --run NEW_NAME to keep it, or --overwrite to replace it."
+            )
+        if earlier and not changes:  # also with --overwrite, so that the same command always resumes
+            record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
+        team.leaders((record, data))
+        if record.finished:
+            console.note(f"The run {name} is already trained.")
+            run.checkpoint.unlink(missing_ok=True)  # a kill may have come just before this
+        else:
+            loop = _loop(workspace, run, record, data, team)  # can fail, so it precedes any deletion
+            if changes:
+                console.note(f"Replacing the run {name}: {'; '.join(changes)}.")
+            if changes or not earlier:
+                _clear(run)
+            remove_partials(run.folder)
+            remove_partials(run.model)
+            team.wait()
+            loop.run_to_end()
+    workspace.remember(run=name)
+    return record
+
+
+def _loop(workspace: Workspace, run: Run, record: RunRecord, data: TrainingData, team: Team) -> "TrainingLoop":
+    from pipeline.training_loop import TrainingLoop
+
+    loop = TrainingLoop(workspace, run, record, data, team)
+    team.wait()  # until every member has shown that it can
+    return loop
+
+
+def _planned(workspace: Workspace, settings: TrainSettings, sources: Sources) -> tuple[RunRecord, TrainingData]:
     feature_set = workspace.feature_set(sources.features) if settings.uses_video else None
     dialogs, valid = sources.dialogs or default_dialogs(workspace), sources.valid
     data = gather(workspace, feature_set, dialogs, valid)
@@ -61,32 +110,7 @@ def train(
         dialogues_key=key_of([[_learnt_from(d) for d in part] for part in (data.train, data.valid)]),
         videos_key=key_of(data.contents),
     )
-    with exclusive(run.folder, "training"):
-        earlier = run.record() if run.has_work() else None
-        changes = _changes(earlier, record) if earlier else []
-        if changes and not overwrite:
-            raise UserError(
-                f"The run {name} was started differently: {'; '.join(changes)}.\n"
-                "Pass --run NEW_NAME to keep it, or --overwrite to replace it."
-            )
-        if earlier and not changes:  # also with --overwrite, so that the same command always resumes
-            record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
-        if record.finished:
-            console.note(f"The run {name} is already trained.")
-            run.checkpoint.unlink(missing_ok=True)  # a kill may have come just before this
-        else:
-            from pipeline.training_loop import TrainingLoop
-
-            loop = TrainingLoop(workspace, run, record, data, device)  # can fail, so it precedes any deletion
-            if changes:
-                console.note(f"Replacing the run {name}: {'; '.join(changes)}.")
-            if changes or not earlier:
-                _clear(run)
-            remove_partials(run.folder)
-            remove_partials(run.model)
-            loop.run_to_end()
-    workspace.remember(run=name)
-    return record
+    return record, data
 
 
 def default_dialogs(workspace: Workspace) -> Path:

@@ -11,6 +11,7 @@ import torch
 
 from data.errors import UserError
 from models.card import ModelCard
+from models.checkpoint import load_checkpoint, save_checkpoint
 from models.model import DialogueModel
 from models.schedule import Schedule
 from models.text_style import style_of
@@ -19,19 +20,18 @@ from pipeline import console
 from pipeline.curves import Curves
 from pipeline.device import choose_device
 from pipeline.runs import Progress, Run, RunRecord, TrainingData
+from pipeline.team import Team
 from pipeline.workspace import Workspace
 
 CHECKPOINT_EVERY_SECONDS = 120
 
 
 class TrainingLoop:
-    def __init__(
-        self, workspace: Workspace, run: Run, record: RunRecord, data: TrainingData, device: str | None
-    ) -> None:
-        self.workspace, self.run, self.record, self.data = workspace, run, record, data
+    def __init__(self, workspace: Workspace, run: Run, record: RunRecord, data: TrainingData, team: Team) -> None:
+        self.workspace, self.run, self.record, self.data, self.team = workspace, run, record, data, team
         self.settings = record.settings
         self.schedule = Schedule.plan(data.train, self.settings)
-        chosen_device = choose_device(device)
+        chosen_device = choose_device(team.device)
         style = style_of(text for d in data.train for t in d.answered for text in (t.question, t.answer))
         torch.manual_seed(self.settings.seed)
         self.model = DialogueModel.from_backbone(
@@ -47,18 +47,20 @@ class TrainingLoop:
     def run_to_end(self) -> None:
         progress = Progress(steps=self.schedule.steps)
         if self.run.checkpoint.exists():
-            progress = Progress.model_validate(self.trainer.load_checkpoint(self.run.checkpoint))
+            progress = Progress.model_validate(load_checkpoint(self.trainer, self.run.checkpoint))
         if progress.best_loss is not None and not self.run.has_model():  # it was damaged, and deleted
             progress.best_loss, progress.validations_since_best, progress.validation_due = None, 0, True
         self.record.progress = progress
-        self.run.save(self.record)
+        self.team.wait()  # all have read the run's files before the leader changes them
+        self._save_record()
+        place = self.model.network.device if self.team.size == 1 else f"{self.team.size} processes"
         console.note(
-            f"{'Resuming' if progress.step else 'Training'} {self.run.name} on {self.model.network.device} "
+            f"{'Resuming' if progress.step else 'Training'} {self.run.name} on {place} "
             f"at step {progress.step:,} of {progress.steps:,}: {console.count(len(self.data.train), 'dialogue')} "
             f"from {self.record.dialogs}, and {len(self.data.valid):,} for validation."
         )
         earlier_seconds, saved_at = progress.seconds, time.monotonic()
-        curves = Curves(self.run.folder / "tensorboard", progress.step + 1)
+        curves = Curves(self.run.folder / "tensorboard", progress.step + 1) if self.team.is_leader else None
         with console.Meter("Training", progress.steps, progress.step) as meter, _deferred_stop() as stop:
             while progress.validation_due or (
                 progress.step < progress.steps and progress.validations_since_best < self.settings.patience
@@ -68,38 +70,45 @@ class TrainingLoop:
                 else:
                     self._step(progress, curves, meter)
                 progress.seconds = earlier_seconds + meter.seconds
-                if stop.is_set() or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS:
-                    self.trainer.save_checkpoint(self.run.checkpoint, progress.model_dump())
+                stopping = self.team.any(stop.is_set())
+                if self.team.is_leader and (stopping or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS):
+                    save_checkpoint(self.trainer, self.run.checkpoint, progress.model_dump())
                     self.run.save(self.record)
                     saved_at = time.monotonic()
-                if stop.is_set():
+                if stopping:
+                    self.team.wait()  # a launcher ends them all as soon as one ends
                     raise KeyboardInterrupt
         if progress.step < progress.steps:
             console.note(f"Stopped early: no gain in {console.count(self.settings.patience, 'validation')}.")
         self.record.finished = True
-        self.run.save(self.record)
-        self.run.checkpoint.unlink(missing_ok=True)
+        self._save_record()
+        if self.team.is_leader:
+            self.run.checkpoint.unlink(missing_ok=True)
+
+    def _save_record(self) -> None:
+        if self.team.is_leader:
+            self.run.save(self.record)
 
     def _rows(self, video: str) -> np.ndarray:
         return self.store.read(self.data.contents[video]).rows
 
-    def _step(self, progress: Progress, curves: Curves, meter: console.Meter) -> None:
+    def _step(self, progress: Progress, curves: Curves | None, meter: console.Meter) -> None:
         losses = self.trainer.step(progress.step, self.data.train)
         progress.step += 1
         progress.validation_due = self.schedule.validates_after(progress.step)
-        for task, loss in losses.items():
-            curves.add(f"train/{task}", loss, progress.step)
+        if curves:
+            curves.add("train", losses, progress.step)
         shown = ", ".join(f"{task} {loss:.3f}" for task, loss in losses.items())
         meter.update(progress.step, f"step {progress.step:,}/{progress.steps:,}, {shown}")
 
-    def _validate(self, progress: Progress, curves: Curves, stop: Event) -> None:
-        if (losses := self.trainer.validate(self.data.valid, stop)) is None:
+    def _validate(self, progress: Progress, curves: Curves | None, stop: Event) -> None:
+        if (losses := self.trainer.validate(self.data.valid, lambda: self.team.any(stop.is_set()))) is None:
             return
         progress.validation_due = False
         if not losses:
             raise UserError("The validation dialogues give these tasks nothing to predict. Pass another --valid.")
-        for task, value in losses.items():
-            curves.add(f"valid/{task}", value, progress.step)
+        if curves:
+            curves.add("valid", losses, progress.step)
         # The other tasks are there to help the answers, so only a caption that is answered from counts too.
         wanted = ["rlm", "clm"] if self.settings.recaption else ["rlm"]
         loss = sum(value for task, value in losses.items() if task in wanted or "rlm" not in losses)
@@ -107,6 +116,7 @@ class TrainingLoop:
         progress.validations_since_best = 0 if improved else progress.validations_since_best + 1
         if improved:
             progress.best_loss, progress.best_step = loss, progress.step
+        if improved and self.team.is_leader:
             self.model.save(self.run.model)
             self.workspace.remember(run=self.run.name)
         shown = ", ".join(f"{task} {value:.3f}" for task, value in losses.items())

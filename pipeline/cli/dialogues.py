@@ -1,6 +1,5 @@
 """The commands that train a model and get answers from one."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from data.errors import UserError
 from pipeline import console
 from pipeline.cli import options as o
 from pipeline.config import Recipe, given, read_recipe
+from pipeline.extras import require_extra
 from pipeline.runs import DEFAULT_RUN, Run, find_model
 from pipeline.workspace import DEFAULT_FOLDER, Workspace
 
@@ -37,6 +37,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train the dialogue model, or resume its training."""
+    from pipeline.team import joined
     from pipeline.train import Sources, train
 
     workspace, recipe = Workspace(work), read_recipe(config)
@@ -47,7 +48,10 @@ def train(
     flags |= given(lora_rank=lora_rank, gradient_checkpointing=gradient_checkpointing)
     flags |= given(epochs=epochs, max_steps=max_steps, seed=seed, descriptions=descriptions)
     settings = recipe.under(Recipe(train=flags)).train_settings()
-    progress = train(workspace, run.name, settings, sources, device, overwrite).progress
+    with joined(device) as team:
+        progress = train(workspace, run.name, settings, sources, team, overwrite).progress
+    if not team.is_leader:
+        return
     subject = ["--video", "FILE"] if settings.uses_video else ["--caption", "TEXT"]
     console.result(
         as_json,
@@ -108,8 +112,7 @@ def serve(
     work: o.Work = DEFAULT_FOLDER,
 ) -> None:
     """Offer the chat as a web page."""
-    if not find_spec("gradio"):
-        raise UserError("The page needs one more package. Run `pip install 'gradio>=6.34,<7'`.")
+    require_extra("gradio", "The page")
     from pipeline.describe import Describer
     from pipeline.web.server import serve
 

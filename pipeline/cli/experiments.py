@@ -64,7 +64,7 @@ def run(
 ) -> None:
     """Extract, train, generate and evaluate, as far as not done."""
     from pipeline import experiment, tables
-    from pipeline.extract import extract
+    from pipeline.extract import Means, extract
     from pipeline.feature_choice import FeatureOptions
     from pipeline.metrics import require_java
     from pipeline.train import Sources
@@ -77,7 +77,9 @@ def run(
     require_java()
     outcome = None
     if videos and (table or recipe.train_settings().uses_video):
-        outcome = extract(workspace, videos, FeatureOptions(features, streams, weights, window, stride, fps), device)
+        outcome = extract(
+            workspace, videos, FeatureOptions(features, streams, weights, window, stride, fps), Means(device)
+        )
         console.note_failures(outcome.failures)
         features = outcome.feature_set.key
     inputs = experiment.Inputs(Sources(dialogs, valid, features), test, references, rules, device)

@@ -8,6 +8,7 @@ from typer import Option
 from data.errors import UserError
 from pipeline import console
 from pipeline.cli import options as o
+from pipeline.extras import require_extra
 from pipeline.workspace import DEFAULT_FOLDER, Workspace
 
 if TYPE_CHECKING:
@@ -22,18 +23,25 @@ def extract(
     window: o.Window = None,
     stride: o.Stride = None,
     fps: o.Fps = None,
-    workers: Annotated[int | None, Option(min=1, help="Decoder processes. Default: cores - 1, at most 16.")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="Decoder processes for each device. Default: its cores - 1, at most 16.")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")] = None,
     overwrite: o.Overwrite = False,
-    device: o.Device = None,
+    device: Annotated[str | None, Option(help="cpu, or GPUs as in cuda:0,cuda:2. Default: every GPU.")] = None,
     work: o.Work = DEFAULT_FOLDER,
     as_json: o.Json = False,
 ) -> None:
     """Turn videos into feature rows."""
-    from pipeline.extract import extract
+    from pipeline.extract import Means, extract
     from pipeline.feature_choice import FeatureOptions
 
+    if ray:
+        require_extra("ray", "--ray")
     choice = FeatureOptions(features, streams, weights, window, stride, fps)
-    _print_outcome(Workspace(work), extract(Workspace(work), videos, choice, device, workers, overwrite), as_json)
+    _print_outcome(
+        Workspace(work), extract(Workspace(work), videos, choice, Means(device, workers, ray), overwrite), as_json
+    )
 
 
 def describe(

@@ -10,7 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from models import trainer
-from pipeline import extract, training_loop
+from pipeline import training_loop
+from pipeline.workers import storing
 from pipeline.workspace import exclusive
 
 FLOW = ["--features", "light", "--streams", "flow"]
@@ -77,14 +78,14 @@ def test_a_read_only_workspace_can_be_read_and_names_itself_when_it_must_be_writ
 
 
 def test_a_video_that_vanishes_is_listed_and_the_next_run_takes_it_again(cli, videos, monkeypatch):
-    real = extract.extract_all
+    real = storing.extract_all
 
     def after_a_move(*arguments):
         (videos / "a.mp4").rename(videos / "away")
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(extract, "extract_all", after_a_move)
+        patch.setattr(storing, "extract_all", after_a_move)
         assert cli.json("extract", "--videos", videos, *FLOW, code=1)["computed"] == 1
     assert "a.mp4: it was moved or deleted" in cli("status").stdout
     (videos / "away").rename(videos / "a.mp4")
@@ -127,9 +128,9 @@ def test_training_takes_smaller_passes_when_memory_runs_out(imported, corpus, mo
 
 def test_a_video_that_fails_in_one_set_and_is_deleted_keeps_its_rows_in_another(cli, videos, monkeypatch):
     cli("extract", "--videos", videos, *FLOW)
-    real = extract.extract_all
+    real = storing.extract_all
     with monkeypatch.context() as patch:
-        patch.setattr(extract, "extract_all", lambda *given: (videos / "a.mp4").unlink() or real(*given))
+        patch.setattr(storing, "extract_all", lambda *given: (videos / "a.mp4").unlink() or real(*given))
         cli("extract", "--videos", videos, "--fps", 1, code=1)
     cli("extract", "--videos", videos)
     assert sorted(part["done"] for part in cli.json("status")["feature_sets"]) == [1, 2]

@@ -1,0 +1,50 @@
+"""The file that lets training resume: the learnt weights, Adam's state and the progress."""
+
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from data.errors import UserError
+from data.files import replacing
+from data.tensor_files import TensorHeader
+from models.model import arrays_of
+from models.trainer import Trainer
+
+
+class _Header(TensorHeader):
+    progress: dict[str, float | None]
+    loss_scaler: dict[str, float] | None
+    frozen_checksum: int | None = None  # of the weights that are not saved, but taken from the backbone again
+
+
+def save_checkpoint(trainer: Trainer, path: Path, progress: dict[str, float | None]) -> None:
+    tensors = {f"weight/{name}": value for name, value in trainer.model.learnt().items()}
+    for name, parameter in trainer.parameters.items():
+        tensors |= {f"{kind}/{name}": value for kind, value in trainer.adam.state[parameter].items()}
+    scaler = trainer.accelerator.scaler
+    header = _Header(
+        progress=progress, loss_scaler=scaler and scaler.state_dict(), frozen_checksum=trainer.frozen_checksum
+    )
+    with replacing(path) as partial:
+        save_file(tensors, partial, header.as_metadata(arrays_of(tensors.values())))
+
+
+def load_checkpoint(trainer: Trainer, path: Path) -> dict[str, float | None]:
+    header = _Header.read_checked(path)
+    if header.frozen_checksum not in (None, trainer.frozen_checksum):
+        raise UserError(
+            f"The backbone {trainer.settings.backbone} has changed since this run began.\n"
+            "Put the old one back, or pass --run NEW_NAME."
+        )
+    state = trainer.network.state_dict()
+    for key, value in load_file(path).items():
+        kind, name = key.split("/")
+        if kind == "weight":
+            state[name].copy_(value)
+        else:
+            parameter = trainer.parameters[name]
+            trainer.adam.state[parameter][kind] = value.to(parameter.device, copy=True)
+    if trainer.accelerator.scaler and header.loss_scaler:
+        counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}
+        trainer.accelerator.scaler.load_state_dict(header.loss_scaler | counts)
+    return header.progress

@@ -1,0 +1,13 @@
+"""Packages that the default install leaves out."""
+
+import shlex
+from importlib.util import find_spec
+
+from data.errors import UserError
+
+REQUIREMENTS = {"gradio": "gradio>=6.34,<7", "ray": "ray>=2.61,<3"}
+
+
+def require_extra(module: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise UserError(f"{purpose} needs one more package. Run `pip install {shlex.quote(REQUIREMENTS[module])}`.")

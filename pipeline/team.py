@@ -1,0 +1,55 @@
+"""The processes that `torchrun` or `accelerate launch` started on one training run. Alone, this loads no torch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+from data.errors import UserError
+from pipeline import console
+from pipeline.device import choose_device
+
+_Value = TypeVar("_Value")
+
+
+class Team:
+    """The leader alone writes and prints. Every member must make the same calls, in the same order."""
+
+    def __init__(self, device: str | None = None, launched: bool = False) -> None:
+        self.device, self.size, self.is_leader = device, 1, True
+        if launched:
+            from accelerate import PartialState
+
+            if device not in (None, "cpu", "cuda"):
+                raise UserError("The launcher gives each process its GPU. Choose them with CUDA_VISIBLE_DEVICES.")
+            state = PartialState(cpu=choose_device(device).type == "cpu")
+            self.device, self.size, self.is_leader = str(state.device), state.num_processes, state.is_main_process
+
+    def leaders(self, value: object) -> Any:
+        """The leader's value. The others wait here until it has one."""
+        return self._everyones(value)[0]
+
+    def wait(self) -> None:
+        self._everyones(None)
+
+    def any(self, flag: bool) -> bool:
+        return any(self._everyones(flag))
+
+    def _everyones(self, value: _Value) -> list[_Value]:
+        if self.size == 1:
+            return [value]
+        from accelerate.utils import gather_object
+
+        return list(gather_object([value]))
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[Team]:
+    team = Team(device, launched="LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1)
+    with nullcontext() if team.is_leader else console.silence():
+        yield team
+    if team.size > 1:
+        from accelerate import PartialState
+
+        team.wait()
+        PartialState().destroy_process_group()
