@@ -11,6 +11,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 
+from data.errors import UserError
 from extractors.messages import Failed, Job, Message, Prepared
 
 # Not `multiprocessing`, which would run the caller's script again, and with it import torch beside decord.
@@ -25,6 +26,19 @@ def patience_seconds(job: Job) -> float:
     return 60 + 5 * job.windowing.window + 0.5 * job.windowing.stride + size_bytes / 10e6
 
 
+def _environment() -> dict[str, str]:
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
+def _require_working_decoder() -> None:
+    """A broken install must not be blamed on every video in turn."""
+    command = [sys.executable, "-P", "-c", "import extractors.workers"]
+    trial = subprocess.run(command, env=_environment(), capture_output=True, text=True, errors="replace")
+    if trial.returncode:
+        cause = (trial.stderr.strip() or f"exit status {trial.returncode}").splitlines()[-1]
+        raise UserError(f"The decoder cannot start: {cause}\nInstall the package again, in a new environment.")
+
+
 class _Worker:
     def __init__(self, threads: int) -> None:
         self.connection, theirs = Pipe()
@@ -35,7 +49,7 @@ class _Worker:
             stderr=subprocess.DEVNULL,  # decord's native chatter
             pass_fds=[theirs.fileno()],
             start_new_session=True,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=_environment(),
         )
         theirs.close()
         self.jobs: deque[int] = deque()
@@ -79,6 +93,7 @@ def decode_all(
                 except (EOFError, OSError) as error:
                     worker.stop()
                     pool.remove(worker)
+                    _require_working_decoder()
                     waiting.extendleft(reversed(list(worker.jobs)[1:]))
                     fate = "hung" if isinstance(error, TimeoutError) else "crashed"
                     message = Failed(f"the decoder {fate} on it")

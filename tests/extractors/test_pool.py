@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from data.errors import UserError
 from data.features import Windowing
 from extractors import pool
 from extractors.messages import Decoded, Failed, Job, Prepared
@@ -40,3 +41,10 @@ def test_the_other_videos_go_on(workers, clock_clip, tmp_path, monkeypatch):
         assert messages.pop(fate) == [Failed(f"the decoder {fate} on it")]
     for received in messages.values():
         assert [type(message) for message in received] == [Prepared] * 7 + [Decoded]
+
+
+def test_a_broken_install_is_not_blamed_on_the_videos(clock_clip, tmp_path, monkeypatch):
+    (tmp_path / "cv2.py").write_text("raise ImportError('made for another numpy')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match="decoder cannot start: ImportError: made for another numpy"):
+        list(pool.decode_all([Job(clock_clip, Windowing(), {"rgb": "middle_frame"})]))
