@@ -1,4 +1,4 @@
-"""Trains GPT-2 with the paper's tasks and settings on the demo's clips, and asks about the unseen ones.
+"""Trains the paper's tasks and settings, and a second backbone, on the demo's clips, and asks about the unseen ones.
 
 python -m benchmarks.demo_tasks work-demo    # the workspace of a finished `pipeline demo`
 """
@@ -12,7 +12,7 @@ from data.demo_clips import CHOICES
 from data.dialogues import parse_dialogues
 from models.settings import TrainSettings
 from pipeline import console
-from pipeline.demo import UNSEEN_CLIPS
+from pipeline.demo import UNSEEN_CLIPS, unseen_accuracy
 from pipeline.generate import GenerateOptions, generate
 from pipeline.runs import Run
 from pipeline.team import Team
@@ -24,6 +24,7 @@ RUNS = {
     "vasm": {"setting": "text+video", "tasks": "rlm,vasm"},
     "video": {"setting": "video"},
     "text": {"setting": "text"},
+    "smollm2": {"backbone": "HuggingFaceTB/SmolLM2-135M-Instruct", "lora_rank": 16},
 }
 ASKED = list(product(UNSEEN_CLIPS, CHOICES))
 
@@ -50,6 +51,9 @@ def results(workspace: Workspace, name: str) -> list[list[str]]:
         if settings.recaption:
             captions = [entry["written_caption"] for entry in json.loads(output.read_text())["dialogs"]]
             rows.append([name, "facts in the written caption", *shares(captions)])
+    if settings.uses_video:
+        shuffled = unseen_accuracy(workspace, name, GenerateOptions(shuffle_videos=True), None)
+        rows.append([name, "answers, videos shuffled", *(f"{share:.0%}" for share in shuffled.values())])
     return rows
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -22,6 +23,7 @@ class Line(BaseModel, frozen=True):
 
 class _StoredLines(Document):
     model: str
+    weights: str | None = None
     lines: list[Line]
 
 
@@ -37,18 +39,24 @@ class TextStore:
     def folder(self) -> Path:
         return self.root / f"{self.part}-{key_of(self.model)}"
 
+    @cached_property
+    def weights(self) -> str | None:
+        """For a model in a folder, a name that changes when its weight files do."""
+        files = {path.name: path.stat() for path in Path(self.model).glob("*.safetensors")}
+        return key_of({name: [file.st_size, file.st_mtime_ns] for name, file in files.items()}) if files else None
+
     def has(self, content: str) -> bool:
         try:
-            self.read(content)
+            stored = _StoredLines.read(self.folder / f"{content}.json").weights
         except (FileNotFoundError, DamagedFileError):
             return False
-        return True
+        return None in (stored, self.weights) or stored == self.weights
 
     def read(self, content: str) -> list[Line]:
         return _StoredLines.read(self.folder / f"{content}.json").lines
 
     def write(self, content: str, lines: list[Line]) -> None:
-        _StoredLines(model=self.model, lines=lines).write(self.folder / f"{content}.json")
+        _StoredLines(model=self.model, weights=self.weights, lines=lines).write(self.folder / f"{content}.json")
 
 
 def spread(items: Sequence[_Item], count: int) -> list[_Item]:

@@ -51,6 +51,7 @@ class Source:
 def loading(name: str, flag: str, model_type: str | None = None, revision: str | None = None) -> Iterator[Source]:
     """Whatever goes wrong in the block becomes a message that names the model, and the flag that chooses it."""
     import transformers
+    from huggingface_hub.errors import StrictDataclassError
 
     transformers.utils.logging.disable_progress_bar()
     problem = None if Path(name).is_dir() else hub_problem(name)
@@ -60,7 +61,7 @@ def loading(name: str, flag: str, model_type: str | None = None, revision: str |
         if model_type not in (None, config.model_type):
             raise UserError(f"{name} is a {config.model_type} model, and {flag} takes one of the {model_type} family.")
         yield Source(name, options, config)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError, StrictDataclassError) as error:
         cause = f"no answer from {problem}." if problem else str(error).splitlines()[0]
         raise UserError(
             f"Cannot load {name}: {cause}\nCheck the name and the connection to huggingface.co, or pass {flag} FOLDER."

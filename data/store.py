@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 from data.features import STREAMS, Features, FeatureSet, Stream
 from data.files import DamagedFileError, Document, remove_partials, replacing
@@ -67,8 +67,7 @@ class FeatureStore:
         return notes
 
     def read_stream(self, content: str, stream: Stream) -> Features:
-        StreamNotes.read_checked(self.path(content, stream))
-        return Features(**load_file(self.path(content, stream)))
+        return Features(**StreamNotes.load_checked(self.path(content, stream)))
 
     def read_times(self, content: str) -> np.ndarray:
         with safe_open(self.path(content, next(iter(self.folders))), "numpy") as file:

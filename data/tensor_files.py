@@ -32,9 +32,24 @@ class TensorHeader(Document):
         """The header, after reading every tensor."""
         header = cls.read_header(path)
         with safe_open(path, "numpy") as file:
-            if header.checksum not in (None, checksum(map(file.get_tensor, file.keys()))):
-                raise DamagedFileError(path, "its values are not those that were written")
+            header._require_values(map(file.get_tensor, file.keys()), path)
         return header
+
+    @classmethod
+    def load_checked(cls, path: Path) -> dict[str, np.ndarray]:
+        """Every tensor, for a file that is small enough to hold at once."""
+        try:
+            with safe_open(path, "numpy") as file:
+                header = cls.parse((file.metadata() or {}).get("header", ""), path)
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no dict)
+        except SafetensorError as error:
+            raise DamagedFileError(path, error) from error
+        header._require_values(tensors.values(), path)
+        return tensors
+
+    def _require_values(self, arrays: Iterable[np.ndarray], path: Path) -> None:
+        if self.checksum not in (None, checksum(arrays)):
+            raise DamagedFileError(path, "its values are not those that were written")
 
     def as_metadata(self, arrays: Iterable[np.ndarray]) -> dict[str, str]:
         return {"header": self.model_copy(update={"checksum": checksum(arrays)}).model_dump_json()}

@@ -10,6 +10,7 @@ import decord
 import ffmpeg
 import numpy as np
 
+from data.ffmpeg_tools import frame_timing_option
 from extractors.pipes import LEAD_SECONDS, piped, source
 from extractors.probe import Probe, VideoError
 from extractors.windows import TIMESTAMP_SLACK_SECONDS, frame_count, shown_frames
@@ -69,7 +70,7 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
         .filter("setpts", f"PTS-({clip.origin_seconds - LEAD_SECONDS})/TB")
         .filter("scale", width, height, flags="bilinear")
     )
-    raw = {"vcodec": "rawvideo", "pix_fmt": "rgb24", "vsync": "passthrough"}
+    raw = {"vcodec": "rawvideo", "pix_fmt": "rgb24", frame_timing_option(): "passthrough"}
     timed = (_tone_mapped(stream) if clip.hdr else stream).output("pipe:", format="nut", enc_time_base="1:90000", **raw)
     # A change of the picture's size restarts those filters, so the ones that keep time run in a second process.
     origin = f"{LEAD_SECONDS}/TB" if clip.has_timestamps else f"STARTPTS+{clip.frame_seconds[0]}/TB"

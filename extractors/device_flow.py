@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from extractors.inputs import CROP, MAX_FLOW_PIXELS
+from extractors.messages import CROP, MAX_FLOW_PIXELS
 
 _Pair = tuple[tuple[int, ...], bytes, bytes]  # the frames' shape and their pixels
 

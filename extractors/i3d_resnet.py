@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from data.errors import UserError
 from extractors.networks import read_state
 
 MEAN, DEVIATION = 0.45, 0.225  # of every colour, as in its training
@@ -23,11 +22,8 @@ class Trunk(nn.Module):
 
 
 def load(path: Path) -> Trunk:
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its use of torch.jit
-            from pytorchvideo.models.hub import i3d_r50
-    except ModuleNotFoundError as error:
-        raise UserError("The set paper-r50 needs one more package. Run `pip install pytorchvideo`.") from error
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about its use of torch.jit
+        from pytorchvideo.models.hub import i3d_r50
 
     network = i3d_r50()
     network.load_state_dict(read_state(path)["model_state"])

@@ -11,17 +11,17 @@ import numpy as np
 from data.features import Pictures
 from extractors.clip import Window
 from extractors.flow import PairCache, coarse_flow, direction_histogram, dis_flow
+from extractors.messages import CROP, MAX_FLOW_PIXELS
 from extractors.windows import SAMPLE_RATE, patch_starts
 
 Prepare = Callable[[Window], np.ndarray]
 
-CROP = 224
-MAX_FLOW_PIXELS = 20
 THUMBNAIL = 154  # 11 of DINOv2's patches a side
 VGGISH_PATCH_SAMPLES = 15_600  # 96 frames of 400 samples, 160 apart
 WHISPER_PATCH_SAMPLES = 10_240  # one default window
 PICTURES = 4  # that a video-language model is shown
 MIN_SCENE_SECONDS = 3  # a shorter end of a video gets no caption of its own
+SOUND_ONLY = {"vggish_patches", "whisper_patches", "scene_sound"}  # for these, no frame is decoded
 
 flow_threads = 1  # set by each decoder process
 

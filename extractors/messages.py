@@ -8,6 +8,10 @@ import numpy as np
 
 from data.features import Windowing
 
+# Of I3D's input, which either process may prepare.
+CROP = 224
+MAX_FLOW_PIXELS = 20
+
 
 @dataclass(frozen=True)
 class Job:

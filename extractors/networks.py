@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from data.errors import UserError
+from data.hub import Source
 from extractors.cpu_lanes import CpuLanes
 from extractors.device_flow import DeviceFlow, uploaded
 from extractors.table import Extractor
@@ -35,12 +36,9 @@ def read_pretrained(architecture: Any, path: Path) -> Any:
     import transformers
 
     transformers.utils.logging.disable_progress_bar()
-    model, report = architecture.from_pretrained(
-        path.parent, dtype=torch.float32, use_safetensors=True, attn_implementation="sdpa", output_loading_info=True
+    return Source(str(path.parent), {"use_safetensors": True, "attn_implementation": "sdpa"}, None).weights(
+        architecture
     )
-    if report["missing_keys"]:  # transformers would fill them with random values
-        raise ValueError("weights are missing")
-    return model
 
 
 class Network:

@@ -34,4 +34,8 @@ def piped(outputs: Sequence[Any], block_bytes: int, what: str) -> Iterator[bytes
         if processes[-1].wait() or any(process.poll() for process in processes):
             log.seek(0)
             cause = log.readline(200).decode(errors="replace").strip()
+            if "zscale" in cause and "No such filter" in cause:
+                raise VideoError(
+                    "it is HDR, and this ffmpeg has no zscale filter. Install a build with it, such as Debian's"
+                )
             raise VideoError(f"ffmpeg cannot decode its {what}: {cause}")

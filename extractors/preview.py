@@ -4,6 +4,7 @@ from pathlib import Path
 
 import ffmpeg
 
+from data.ffmpeg_tools import frame_timing_option
 from extractors.pipes import piped, source
 from extractors.probe import probe
 
@@ -18,5 +19,5 @@ def write_preview(video: Path, preview: Path) -> None:
     streams = [file[str(clip.video_stream)].filter("setpts", clock).filter("scale", *size).filter("setsar", 1)]
     if clip.audio_stream is not None:
         streams.append(file[str(clip.audio_stream)].filter("asetpts", clock))
-    options = {"pix_fmt": "yuv420p", "preset": "ultrafast", "vsync": "vfr", "ac": 2, "map_metadata": -1}
+    options = {"pix_fmt": "yuv420p", "preset": "ultrafast", frame_timing_option(): "vfr", "ac": 2, "map_metadata": -1}
     list(piped([ffmpeg.output(*streams, f"file:{preview}", **options)], 1, "picture"))

@@ -16,6 +16,7 @@ class Extractor:
     flow: str | None = None  # "module:function", which gives a flow estimator to run before the network
     flow_weights: PublishedFile | None = None
     on_gpu: "Extractor | None" = None  # another way to the same rows
+    extra: str | None = None  # a module that the default install lacks
 
     @property
     def files(self) -> list[PublishedFile | HubModel]:
@@ -39,7 +40,9 @@ _ON_FLOW = Extractor(2048, "cropped_flow", "extractors.i3d_fast:load_flow", I3D_
 # A name is part of the key of stored rows: an extractor that computes something else needs a new one.
 EXTRACTORS = {
     "i3d": Extractor(2048, "cropped_frames", "extractors.i3d_fast:load_rgb", I3D_RGB, cpu_batch=1),
-    "i3d-r50": Extractor(2048, "eight_frames", "extractors.i3d_resnet:load", I3D_R50, cpu_batch=1),
+    "i3d-r50": Extractor(
+        2048, "eight_frames", "extractors.i3d_resnet:load", I3D_R50, cpu_batch=1, extra="pytorchvideo"
+    ),
     "tvl1-i3d": replace(_ON_FLOW, on_gpu=replace(_ON_FLOW, prepare="grey_frames", flow="extractors.tvl1_torch:TVL1")),
     "dis-i3d": replace(_ON_FLOW, prepare="cropped_dis_flow"),
     "raft-i3d": replace(_ON_FLOW, prepare="whole_frames", flow="extractors.raft:load", flow_weights=RAFT),

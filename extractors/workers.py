@@ -30,9 +30,8 @@ def decode(job: Job) -> Iterator[Message]:
         if len(times) > MAX_ROWS:
             raise VideoError(f"it has {len(times):,} windows, and the limit is {MAX_ROWS:,}. Pass a longer --stride")
         preparers = {key: getattr(inputs, name)() for key, name in job.preparers.items()}
-        with closing(
-            sliding_windows(clip, job.windowing, with_frames=set(preparers) not in ({"audio"}, {"transcript"}))
-        ) as windows:
+        with_frames = not set(job.preparers.values()) <= inputs.SOUND_ONLY
+        with closing(sliding_windows(clip, job.windowing, with_frames)) as windows:
             for row, window in enumerate(windows):
                 prepared = {stream: prepare(window) for stream, prepare in preparers.items()}
                 yield Prepared(prepared, row, len(times), window.end_seconds)

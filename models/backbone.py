@@ -21,13 +21,18 @@ def load_backbone(
         config = source.config
         if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder:
             raise UserError(f"{name} is a {config.model_type} model, and --backbone takes a causal language model.")
+        if getattr(config, "quantization_config", None):
+            raise UserError(f"{name} is quantised. Give --backbone the model that it was made from.")
         if getattr(config, "activation_function", None) == "gelu_new":
             config.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
         for names, rate in [(_DROPOUTS, settings.dropout), (_ATTENTION_DROPOUTS, settings.attention_dropout)]:
             config.update({key: rate for key in names if hasattr(config, key)})
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source.options)
         require_words(tokenizer)
-        return source.weights(transformers.AutoModelForCausalLM), tokenizer
+        backbone = source.weights(transformers.AutoModelForCausalLM)
+        if tokenizer.eos_token_id >= backbone.get_input_embeddings().num_embeddings:
+            raise ValueError("its tokeniser has tokens that its weights lack.")
+        return backbone, tokenizer
 
 
 def require_words(tokenizer: PreTrainedTokenizerBase) -> None:

@@ -30,7 +30,7 @@ def sum_gradients(accelerator: Accelerator, parameters: Sequence[torch.Tensor]) 
     """A parameter that no process used keeps no gradient, so that Adam leaves it alone."""
     if accelerator.num_processes == 1:
         return
-    used = [parameters[i] for i in sorted(summed({i: 1 for i, p in enumerate(parameters) if p.grad is not None}))]
-    flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used])
-    for parameter, part in zip(used, accelerator.reduce(flat, "sum").split([p.numel() for p in used]), strict=True):
-        parameter.grad = part.view_as(parameter).clone()
+    for index in sorted(summed({index: 1 for index, p in enumerate(parameters) if p.grad is not None})):
+        if (parameter := parameters[index]).grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        torch.distributed.all_reduce(parameter.grad)  # in place; accelerate's `reduce` would copy it

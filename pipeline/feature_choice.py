@@ -11,6 +11,7 @@ from extractors.table import EXTRACTORS, FEATURE_SETS
 from extractors.weights import WeightFinder
 from pipeline import console
 from pipeline.config import validated
+from pipeline.extras import require_extra
 from pipeline.workspace import Workspace
 
 DEFAULT_SET = "paper"
@@ -46,6 +47,7 @@ def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet
             specs[stream] = base.streams[stream]
             continue
         extractor = EXTRACTORS[FEATURE_SETS[name][stream]]
+        require_extra(extractor.extra, f"The set {name}")
         with _finder(workspace) as finder:
             files = [finder.find(source, _folder(workspace, name, options.weights)) for source in extractor.files]
         sha256 = "+".join(file.sha256 for file in files)
@@ -57,6 +59,7 @@ def weight_files(workspace: Workspace, spec: StreamSpec, folder: Path | None) ->
     """The very files with which a stream's other rows were made."""
     if spec.extractor not in EXTRACTORS:
         raise UserError(f"This release has no extractor named {spec.extractor}. Upgrade the package.")
+    require_extra(EXTRACTORS[spec.extractor].extra, f"The extractor {spec.extractor}")
     wanted = zip(EXTRACTORS[spec.extractor].files, spec.weights.split("+"), strict=False)
     with _finder(workspace) as finder:
         return [Path(finder.find(source, folder, sha256).path) for source, sha256 in wanted]

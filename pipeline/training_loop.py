@@ -41,7 +41,8 @@ class TrainingLoop:
         if record.feature_set:
             self.store = workspace.store(record.feature_set)
             rows_of = self._rows
-            self.model.adapt_to(data.train, rows_of)
+            if not (record.progress.step and run.checkpoint.exists()):  # which holds the result
+                self.model.adapt_to(data.train, rows_of)
         self.trainer = Trainer(self.model, self.schedule, rows_of, chosen_device)
 
     def run_to_end(self) -> None:
@@ -51,7 +52,7 @@ class TrainingLoop:
         if progress.best_loss is not None and not self.run.has_model():  # it was damaged, and deleted
             progress.best_loss, progress.validations_since_best, progress.validation_due = None, 0, True
         self.record.progress = progress
-        self.team.wait()  # all have read the run's files before the leader changes them
+        self.team.begin()  # all have read the run's files before the leader changes them
         self._save_record()
         place = self.model.network.device if self.team.size == 1 else f"{self.team.size} processes"
         console.note(
@@ -129,8 +130,8 @@ def _deferred_stop() -> Iterator[Event]:
     """Ctrl-C or a scheduler's SIGTERM lets the step finish and be saved. A second Ctrl-C stops at once."""
     stop = Event()
 
-    def request(*_: object) -> None:
-        if stop.is_set():
+    def request(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:  # a launcher passes on a SIGTERM that we have had already
             raise KeyboardInterrupt
         stop.set()
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from pipeline import console
 from pipeline.workers.storing import Report
 
 PORTION_SECONDS = 60  # long enough to keep the decoders and batches full, short enough to show progress
-_MAX_LOSSES = 3  # of workers over one video, or of a worker while it starts
+_MAX_LOSSES = 3  # of workers over one video, or of one worker in a row
 
 
 class Worker(Protocol):
@@ -33,51 +33,80 @@ class _Turn:
     worker: Worker
     sources: list[HashedFile] = field(default_factory=list)  # none while it starts
     began: float = field(default_factory=time.monotonic)
-    failed_starts: int = 0
 
     def next_size(self) -> int:
         pace = PORTION_SECONDS / max(time.monotonic() - self.began, 1e-3)
         return max(1, int(len(self.sources) * min(4, pace)))
 
 
+class _Dealer:
+    """A death may be the video's fault or the worker's, so each is then tried with another."""
+
+    def __init__(self, workers: Sequence[Worker], sources: Sequence[HashedFile]) -> None:
+        self.fresh = deque(sources)
+        self.suspects: list[HashedFile] = []  # these go singly
+        self.victims: dict[HashedFile, list[Worker]] = defaultdict(list)
+        self.strikes = dict.fromkeys(workers, 0)  # of the workers in use: deaths since their last finished portion
+        self.turns: dict[Future, _Turn] = {worker.start(): _Turn(worker) for worker in workers}
+        self.idle: dict[Worker, int] = {}  # with the number of videos that each should get
+
+    def deal(self) -> None:
+        for worker, size in list(self.idle.items()):
+            share = min(size, math.ceil(len(self.fresh) / len(self.strikes)))
+            portion = [self.fresh.popleft() for _ in range(share)]
+            if not portion and (suspect := next((s for s in self.suspects if self._may_try(worker, s)), None)):
+                self.suspects.remove(suspect)
+                portion = [suspect]
+            if portion:
+                del self.idle[worker]
+                self.turns[worker.take(portion)] = _Turn(worker, portion)
+
+    def settle(self, future: Future) -> list[Report]:
+        turn, error = self.turns.pop(future), future.exception()
+        if error is None:
+            self.idle[turn.worker] = turn.next_size()
+            self.strikes[turn.worker] *= not turn.sources
+            return future.result() if turn.sources else []
+        cause = (str(error).strip() or type(error).__name__).splitlines()
+        if not isinstance(error, turn.worker.losses):  # its own complaint, such as a GPU that is full
+            self.fresh.extendleft(turn.sources)
+            self._retire(turn.worker, cause[0], error)
+            return []
+        self.strikes[turn.worker] += not any(source in self.victims for source in turn.sources)
+        if self.strikes[turn.worker] < _MAX_LOSSES:
+            console.note("A worker was lost. Starting another.")
+            self.turns[turn.worker.start()] = _Turn(turn.worker)
+        else:
+            remedy = "Check that each machine has this release installed, and memory to spare."
+            self._retire(turn.worker, cause[-1], UserError(f"The workers keep dying: {cause[-1]}\n{remedy}"))
+        for source in turn.sources:
+            self.victims[source].append(turn.worker)
+        self.suspects += [source for source in turn.sources if len(self.victims[source]) < _MAX_LOSSES]
+        fate = f"{_MAX_LOSSES} workers died on it, perhaps for lack of memory"
+        return [Report(source, 0, cause=fate) for source in turn.sources if len(self.victims[source]) >= _MAX_LOSSES]
+
+    def _may_try(self, worker: Worker, suspect: HashedFile) -> bool:
+        running = {*self.idle, *(turn.worker for turn in self.turns.values() if turn.sources)}
+        starting = {turn.worker for turn in self.turns.values() if time.monotonic() - turn.began < PORTION_SECONDS}
+        untried = (running | starting) - set(self.victims[suspect])  # not one whose node has gone for good
+        return worker in untried or not untried
+
+    def _retire(self, worker: Worker, cause: str, if_last: BaseException) -> None:
+        del self.strikes[worker]
+        if not self.strikes:
+            raise if_last
+        console.note(f"Going on without one worker: {cause}")
+
+
 def dispatch(workers: Sequence[Worker], sources: Sequence[HashedFile]) -> Generator[Report, None, None]:
     """Yield one ending for each video."""
-    waiting, left = deque(sources), len(sources)
-    losses: dict[str, int] = {}  # by content
-    turns: dict[Future, _Turn] = {worker.start(): _Turn(worker) for worker in workers}
-    idle: list[tuple[Worker, int]] = []  # each with the number of videos that it should get
+    dealer, left = _Dealer(workers, sources), len(sources)
     while left:
-        while idle and waiting:
-            worker, size = idle.pop()
-            size = min(size, math.ceil(len(waiting) / len(workers)))
-            portion = [waiting.popleft()]
-            # A video that may have ended a worker goes alone, so that no other is blamed with it.
-            while len(portion) < size and portion[0].sha256 not in losses and waiting[0].sha256 not in losses:
-                portion.append(waiting.popleft())
-            turns[worker.take(portion)] = _Turn(worker, portion)
-        done, _ = wait(turns, PORTION_SECONDS, FIRST_COMPLETED)
-        if not done and not any(turn.sources for turn in turns.values()):
+        dealer.deal()
+        done, _ = wait(dealer.turns, PORTION_SECONDS, FIRST_COMPLETED)
+        if not done and not any(turn.sources for turn in dealer.turns.values()):
             console.note("Waiting for a worker to start.")
         for future in done:
-            turn = turns.pop(future)
-            if not isinstance(error := future.exception(), turn.worker.losses):
-                result = future.result()
-                idle.append((turn.worker, turn.next_size()))
-                left -= len(turn.sources)
-                yield from result if turn.sources else ()
-                continue
-            if (failed_starts := 0 if turn.sources else turn.failed_starts + 1) < _MAX_LOSSES:
-                console.note("A worker was lost. Starting another.")
-                turns[turn.worker.start()] = _Turn(turn.worker, failed_starts=failed_starts)
-            elif not turns and not idle:
-                raise UserError(
-                    f"No worker can start: {str(error).strip().splitlines()[-1]}\n"
-                    "Check that each machine has this release installed, and memory to spare."
-                )
-            for source in turn.sources:
-                losses[source.sha256] = losses.get(source.sha256, 0) + 1
-                if losses[source.sha256] < _MAX_LOSSES:
-                    waiting.appendleft(source)
-                else:
-                    left -= 1
-                    yield Report(source, 0, cause=f"{_MAX_LOSSES} workers died on it, perhaps for lack of memory")
+            reports = dealer.settle(future)
+            left -= len(reports)
+            yield from reports

@@ -48,4 +48,4 @@ def test_the_wheel_has_every_file_and_its_three_main_commands_work(tiny_backbone
 
 def test_the_install_commands_in_messages_are_the_declared_extras():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert [[REQUIREMENTS["gradio"]], [REQUIREMENTS["ray"]]] == [extras["web"], extras["ray"]]
+    assert list(REQUIREMENTS.values()) == extras["web"] + extras["ray"] + extras["r50"]

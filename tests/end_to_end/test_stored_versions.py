@@ -20,13 +20,22 @@ def cli(command_line, tmp_path, monkeypatch):
     return command_line(Path("work"))
 
 
+@pytest.fixture(params=[1, 2])
+def version(request, cli):
+    """Version 2 changed only runs. Its folder has a LoRA run, on version 1's features and backbone."""
+    if request.param == 2:
+        shutil.rmtree("work/runs")
+        shutil.copytree(Path(__file__).parents[1] / "stored/version2/work/runs", "work/runs")
+    return request.param
+
+
 def test_version_1_features_are_found_and_not_computed_again(cli):
     assert cli.json("extract", "--videos", "videos", "--features", "light", "--streams", "flow")["reused"] == 3
     cli("export", "--output", "out")
     assert np.load("out/flow/clip-000.npy").sum(axis=1) == pytest.approx([4.91248, 5.51901, 5.461173])
 
 
-def test_a_version_1_model_has_the_loss_that_it_was_saved_with(cli):
+def test_a_stored_model_has_the_loss_that_it_was_saved_with(cli, version):
     model, workspace = DialogueModel.load(Path("work/runs/default/model"), torch.device("cpu")), Workspace(cli.work)
     data = gather(workspace, model.card.feature_set, Path("videos/dialogs.json"), None)
     [dialogue] = data.valid
@@ -37,7 +46,7 @@ def test_a_version_1_model_has_the_loss_that_it_was_saved_with(cli):
     assert loss == pytest.approx(cli.json("status")["runs"][0]["best_loss"], rel=1e-4)
 
 
-def test_a_version_1_checkpoint_resumes(cli):
+def test_a_stored_checkpoint_resumes(cli, version):
     result = cli("train", "--run", "default", "--dialogs", "videos/dialogs.json")
     assert "at step 40 of 60" in result.stderr
-    assert cli.json("status")["runs"][0]["best_loss"] == pytest.approx(3.685, abs=0.01)
+    assert cli.json("status")["runs"][0]["best_loss"] == pytest.approx({1: 3.685, 2: 5.005}[version], abs=0.01)

@@ -115,7 +115,7 @@ def test_trimmed_mp4_skips_hidden_lead_in_frames(clock_clip, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
 def test_variable_frame_rate_is_sampled_by_timestamp(suffix, clock_clip, tmp_path):
-    thinned = "-i {base} -vf \"select='lt(t,2)+not(mod(n,5))'\" -vsync vfr -c:v libx264"
+    thinned = "-i {base} -vf \"select='lt(t,2)+not(mod(n,5))'\" -fps_mode vfr -c:v libx264"
     shown = times_shown(ffmpeg(thinned, tmp_path / f"vfr.{suffix}", base=clock_clip))
     expected = np.where(TICKS < 2, TICKS, np.arange(100) // 5 / 5)
     assert len(shown) >= 96

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -53,6 +54,21 @@ def test_a_family_that_would_give_wrong_results_is_refused(name, tiny_backbone_o
     (tmp_path / "config.json").write_text('{"model_type": "t5"}')
     with pytest.raises(UserError, match=f"is a {name} model"):
         make_model(backbone=str(tmp_path if name == "t5" else tiny_backbone_of(name)))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("config.json", {"quantization_config": {"quant_method": "bitsandbytes"}}, "is quantised"),
+        ("config.json", {"n_layer": "two"}, "Cannot load"),
+        ("tokenizer_config.json", {"eos_token": "<new>"}, "tokens that its weights lack"),
+    ],
+)
+def test_a_backbone_that_cannot_train_is_refused_at_once(file, change, message, make_model, tiny_backbone, tmp_path):
+    path = shutil.copytree(tiny_backbone, tmp_path / "backbone") / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(UserError, match=message):
+        make_model(backbone=str(path.parent))
 
 
 def test_every_sequence_begins_as_the_backbones_own_texts_did(make_model, tiny_backbone_of, make_dialogue):

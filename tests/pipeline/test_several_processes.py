@@ -93,3 +93,18 @@ def test_two_processes_have_the_losses_of_one_and_resume_after_a_kill(imported, 
     calm, again = (load_file(imported.work / f"runs/{run}/model/weights.safetensors") for run in ("two", "killed"))
     assert all(np.array_equal(value, again[name]) for name, value in calm.items())
     assert set((tmp_path / "writers").read_text().split()) == {"0"}
+
+
+def test_a_schedulers_signal_to_every_process_is_saved_and_a_refusal_is_said_once(imported, launch, options, tmp_path):
+    (tmp_path / "watched.py").write_text(WATCHED.replace("SECONDS = 0", "SECONDS = 999"))
+    process = launch("torchrun", *options, "--epochs", 99)
+    while process.poll() is None and not (imported.work / "runs/default/model/model.json").exists():
+        time.sleep(0.01)
+    for member in [*psutil.Process(process.pid).children(), process]:
+        member.terminate()
+        time.sleep(0.005)
+    process.communicate(timeout=60)
+    assert (imported.work / "runs/default/checkpoint.safetensors").exists()
+    _, errors = launch("torchrun", *options).communicate(timeout=300)
+    assert errors.count("Error: The run default was started differently") == 1
+    assert "[rank1]" not in errors

@@ -66,10 +66,21 @@ def test_each_video_ends_once_and_only_the_one_that_kills_workers_fails(count, d
     assert [report.source.path for report in reports if report.cause] == ["0"]
 
 
-def test_workers_that_cannot_start_are_given_up():
-    assert len(list(dispatch([StandIn(range(99)), StandIn(())], sources(9)[1:]))) == 8
-    with pytest.raises(UserError, match="No worker can start: killed"):
-        list(dispatch([StandIn(range(99))], sources(3)))
+@pytest.mark.parametrize("count", [2, 60])
+@pytest.mark.parametrize("deaths", [range(999), range(2, 999, 2)], ids=["as it starts", "on any video"])
+def test_a_worker_that_always_dies_costs_no_video(deaths, count):
+    reports = dispatch([StandIn(deaths), StandIn(())], sources(count + 1)[1:])
+    assert [report.cause for report in reports] == [None] * count
+    with pytest.raises(UserError, match="The workers keep dying: killed"):
+        list(dispatch([StandIn(deaths)], sources(9)[1:]))
+
+
+def test_a_worker_that_complains_is_left_out_until_none_is_left():
+    full = StandIn(range(2, 999))
+    full.losses = ()
+    assert [report.cause for report in dispatch([full, StandIn(())], sources(9)[1:])] == [None] * 8
+    with pytest.raises(ChildProcessError):
+        list(dispatch([full], sources(9)[1:]))
 
 
 def test_every_gpu_is_used_unless_some_are_named(monkeypatch):
