@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,3 +67,10 @@ def test_without_java_the_message_says_how_to_get_it(cli, corpus, monkeypatch):
     monkeypatch.setenv("PATH", "")
     labelled = corpus.folder / "train.json"
     assert "default-jre-headless" in cli.error("evaluate", "--answers", labelled, "--references", labelled)
+
+
+def test_the_best_answers_have_the_score_that_the_docs_give(cli, shared):
+    root, references = Path(__file__).parents[2], shared / "avsd/test_set4DSTC7-AVSD_multiref.json"
+    report = cli.json("evaluate", "--answers", root / "benchmarks/results/dstc7-best.json", "--references", references)
+    assert report["answers"] == 1710
+    assert f"**{report['CIDEr']:.3f}**" in (root / "docs/scores.md").read_text()
