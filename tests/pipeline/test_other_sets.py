@@ -36,8 +36,8 @@ def test_r50_rows_are_the_mean_of_its_last_feature_map(cli, clip, tmp_path, monk
     torch.save({"epoch": 1, "model_state": network.state_dict()}, tmp_path / I3D_R50.name)
     command = ["extract", "--videos", clip, "--features", "paper-r50", "--streams", "rgb", "--weights", tmp_path]
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "pytorchvideo.models.hub", None)
-        assert "pip install pytorchvideo" in cli.error(*command)
+        patch.setitem(sys.modules, "pytorchvideo", None)
+        assert "pip install 'pytorchvideo>=0.1.5'" in cli.error(*command)
     cli(*command)
     x = (frames_of(clip)[1::2, :, 16:240, 18:242].transpose(0, 1)[None] / 255 - 0.45) / 0.225
     for block in network.blocks[:-1]:
