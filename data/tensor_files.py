@@ -1,9 +1,10 @@
 """Safetensors files with a checksum, so that changed values show as damage and not as wrong results."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -21,31 +22,32 @@ class TensorHeader(Document):
 
     @classmethod
     def read_header(cls, path: Path) -> Self:
-        try:
-            with safe_open(path, "numpy") as file:
-                return cls.parse((file.metadata() or {}).get("header", ""), path)
-        except SafetensorError as error:
-            raise DamagedFileError(path, error) from error
+        with cls._opened(path) as (header, _):
+            return header
 
     @classmethod
     def read_checked(cls, path: Path) -> Self:
         """The header, after reading every tensor."""
-        header = cls.read_header(path)
-        with safe_open(path, "numpy") as file:
+        with cls._opened(path) as (header, file):
             header._require_values(map(file.get_tensor, file.keys()), path)
         return header
 
     @classmethod
     def load_checked(cls, path: Path) -> dict[str, np.ndarray]:
         """Every tensor, for a file that is small enough to hold at once."""
-        try:
-            with safe_open(path, "numpy") as file:
-                header = cls.parse((file.metadata() or {}).get("header", ""), path)
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no dict)
-        except SafetensorError as error:
-            raise DamagedFileError(path, error) from error
+        with cls._opened(path) as (header, file):
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no dict)
         header._require_values(tensors.values(), path)
         return tensors
+
+    @classmethod
+    @contextmanager
+    def _opened(cls, path: Path) -> Iterator[tuple[Self, Any]]:
+        try:
+            with safe_open(path, "numpy") as file:
+                yield cls.parse((file.metadata() or {}).get("header", ""), path), file
+        except SafetensorError as error:
+            raise DamagedFileError(path, error) from error
 
     def _require_values(self, arrays: Iterable[np.ndarray], path: Path) -> None:
         if self.checksum not in (None, checksum(arrays)):

@@ -130,7 +130,8 @@ class DialogueModel:
         """The card is written last and once; after that only the weights change, in one rename."""
         with replacing(folder / WEIGHTS_FILE) as partial:
             if self.card.pretrained:
-                save_file(self.learnt(), partial, TensorHeader().as_metadata(arrays_of(self.learnt().values())))
+                learnt = self.learnt()
+                save_file(learnt, partial, TensorHeader().as_metadata(arrays_of(learnt.values())))
             else:
                 stored = {value.data_ptr(): value for value in self.network.state_dict().values()}  # tied weights once
                 save_model(self.network, str(partial), TensorHeader().as_metadata(arrays_of(stored.values())))

@@ -46,7 +46,8 @@ class Trainer:
     ) -> None:
         self.model, self.schedule, self.rows_of = model, schedule, rows_of
         self.settings = settings = model.card.settings
-        self.frozen_checksum = checksum(arrays_of(p for p in model.network.parameters() if not p.requires_grad))
+        frozen = (p for p in model.network.parameters() if not p.requires_grad)  # with LoRA, the whole backbone
+        self.frozen_checksum = model.card.pretrained.checksum if model.card.pretrained else checksum(arrays_of(frozen))
         precision = _mixed_precision(settings.precision, device)
         if settings.lora_rank and precision != "no":
             from models.lora import narrow_frozen_layers

@@ -65,8 +65,10 @@ class _Dealer:
         turn, error = self.turns.pop(future), future.exception()
         if error is None:
             self.idle[turn.worker] = turn.next_size()
-            self.strikes[turn.worker] *= not turn.sources
-            return future.result() if turn.sources else []
+            if not turn.sources:
+                return []
+            self.strikes[turn.worker] = 0
+            return future.result()
         cause = (str(error).strip() or type(error).__name__).splitlines()
         if not isinstance(error, turn.worker.losses):  # its own complaint, such as a GPU that is full
             self.fresh.extendleft(turn.sources)
