@@ -23,7 +23,8 @@ from models.card import CARD_FILE, WEIGHTS_FILE, ModelCard, Pretrained
 from models.network import DialogueNetwork
 from models.parity import require_parity
 from models.sequence import Segment, SequenceBuilder
-from models.thin_products import arrange_for_decoding
+from models.settings import DecodePrecision
+from models.thin_products import arrange_for_decoding, fastest_cpu_dtype
 
 _MARKER_WORDS = {
     Segment.VIDEO: "video",
@@ -68,7 +69,7 @@ class DialogueModel:
         return replace(model, card=card.model_copy(update={"pretrained": pretrained}))
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "DialogueModel":
+    def load(cls, folder: Path, device: torch.device, precision: DecodePrecision = "float32") -> "DialogueModel":
         """A trained model, ready to answer."""
         card = ModelCard.read(folder / CARD_FILE)
         TensorHeader.read_checked(folder / WEIGHTS_FILE)
@@ -80,6 +81,8 @@ class DialogueModel:
             raise DamagedFileError(folder, str(error).splitlines()[0]) from error
         model.network.to(device).eval()
         if device.type == "cpu":
+            if precision == "auto":  # but not the output layer: bfloat16 would round a logit of 20 to an eighth
+                arrange_for_decoding(model.network.backbone.base_model, fastest_cpu_dtype())
             arrange_for_decoding(model.network.backbone)
         return model
 

@@ -10,21 +10,27 @@ _USUAL_VECTORS = 5  # a hint for the layout; any number works
 class _Packed(nn.Module):
     """A matrix library copies the weights into its own layout at every call. Here that is done once."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _USUAL_VECTORS)
-        self.bias = None if bias is None else bias.detach()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().to(dtype).contiguous(), _USUAL_VECTORS)
+        self.bias = None if bias is None else bias.detach().to(dtype)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+        product = torch.ops.mkldnn._linear_pointwise(x.to(self.packed.dtype), self.packed, self.bias, "none", [], "")
+        return product.to(x.dtype)
 
 
-def arrange_for_decoding(module: nn.Module) -> None:
-    """After this the module can be neither trained, saved nor moved."""
+def fastest_cpu_dtype() -> torch.dtype:
+    """Without instructions for it, bfloat16 is slower."""
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def arrange_for_decoding(module: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+    """Its linear layers then multiply in `dtype`, and the module can be neither trained, saved nor moved."""
     for name, child in module.named_children() if torch.backends.mkldnn.is_available() else ():
         if type(child) is nn.Linear:  # a subclass may compute something else
-            setattr(module, name, _Packed(child.weight, child.bias))
+            setattr(module, name, _Packed(child.weight, child.bias, dtype))
         elif isinstance(child, Conv1D):
-            setattr(module, name, _Packed(child.weight.T, child.bias))
+            setattr(module, name, _Packed(child.weight.T, child.bias, dtype))
         else:
-            arrange_for_decoding(child)
+            arrange_for_decoding(child, dtype)

@@ -79,8 +79,9 @@ def generate(
     weights = (model_folder / WEIGHTS_FILE).absolute()
     known[str(weights)] = HashedFile.of(weights, known.get(str(weights)))
     workspace.remember(weight_files=known)
+    unstated = {"precision"} if options.decode.precision == "float32" else None  # as in the keys of stored answers
     recipe: dict[str, object] = {
-        "decode": options.decode.model_dump(),
+        "decode": options.decode.model_dump(exclude=unstated),
         "captions": source,
         "shuffled_videos": options.shuffle_videos,
     }
@@ -94,7 +95,7 @@ def generate(
     if len(done.answers) < len(dialogues):
         from models.model import DialogueModel
 
-        model = DialogueModel.load(model_folder, choose_device(device))
+        model = DialogueModel.load(model_folder, choose_device(device), options.decode.precision)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
             while chunk := dialogues[len(done.answers) : len(done.answers) + CHUNK]:
                 _answer_chunk(model, chunk, store, contents, source, options.decode, done)

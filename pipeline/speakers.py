@@ -85,7 +85,7 @@ class TrainedRun:
     def model(self) -> "DialogueModel":
         from models.model import DialogueModel
 
-        return DialogueModel.load(self.folder, choose_device(self.describer.device))
+        return DialogueModel.load(self.folder, choose_device(self.describer.device), self.settings.precision)
 
     def talk_about(self, video: Path | str | None, caption: str = "") -> Chat:
         card = ModelCard.read(self.folder / CARD_FILE)

@@ -46,6 +46,11 @@ def test_a_stored_model_has_the_loss_that_it_was_saved_with(cli, version):
     assert loss == pytest.approx(cli.json("status")["runs"][0]["best_loss"], rel=1e-4)
 
 
+def test_stored_answers_keep_their_key(cli):
+    cli("generate", "--dialogs", "videos/dialogs.json", "--output", "out.json")
+    assert [path.name for path in Path("work/answers").iterdir()] == ["45898d3295ab.json"]
+
+
 def test_a_stored_checkpoint_resumes(cli, version):
     result = cli("train", "--run", "default", "--dialogs", "videos/dialogs.json")
     assert "at step 40 of 60" in result.stderr

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 
 from models import answering
 from pipeline import generate
@@ -31,6 +32,19 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
     cli(*command, "--decoding", "greedy", "--overwrite")
     assert sizes[3:] == [50, 22]
     assert len(json.loads((tmp_path / "out.json").read_text())["dialogs"]) == 72
+
+
+def test_a_recipes_precision_is_used_and_its_answers_are_kept_apart(command, cli, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("models.model.fastest_cpu_dtype", lambda: asked.append(True) or torch.float32)
+    (tmp_path / "quick.toml").write_text('[decode]\nprecision = "auto"')
+    cli(*command, "--device", "cpu")
+    assert not asked
+    quick = [*command, "--device", "cpu", "--config", tmp_path / "quick.toml"]
+    assert "--overwrite" in cli.error(*quick)
+    cli(*quick, "--overwrite")
+    assert asked
+    assert json.loads((tmp_path / "out.json").read_text())["generated_with"]["decode"]["precision"] == "auto"
 
 
 def test_a_users_file_is_not_overwritten(command, cli, tmp_path):
