@@ -108,7 +108,7 @@ def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, setti
 
 def _single_path(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[list[int]]:
     answers: list[list[int]] = [[] for _ in prompts]
-    # Each prompt has its own draws, so an answer does not depend on what else is in the batch.
+    # Each prompt has its own draws, so they do not depend on what else is in the batch.
     randoms = [np.random.default_rng([settings.seed, *map(abs, prompt.tokens)]) for prompt in prompts]
     for length in range(1, settings.max_tokens + 1):
         scores = state.log_probabilities()[:, 0]

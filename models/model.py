@@ -24,7 +24,7 @@ from models.network import DialogueNetwork
 from models.parity import require_parity
 from models.sequence import Segment, SequenceBuilder
 from models.settings import DecodePrecision
-from models.thin_products import arrange_for_decoding, fastest_cpu_dtype
+from models.thin_products import arrange_for_decoding, is_bfloat16_cpu
 
 _MARKER_WORDS = {
     Segment.VIDEO: "video",
@@ -80,9 +80,10 @@ class DialogueModel:
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedFileError(folder, str(error).splitlines()[0]) from error
         model.network.to(device).eval()
+        if precision == "auto" and is_bfloat16_cpu(device):
+            # Not the output layer: bfloat16 would round a logit of 20 to an eighth.
+            arrange_for_decoding(model.network.backbone.base_model, torch.bfloat16)
         if device.type == "cpu":
-            if precision == "auto":  # but not the output layer: bfloat16 would round a logit of 20 to an eighth
-                arrange_for_decoding(model.network.backbone.base_model, fastest_cpu_dtype())
             arrange_for_decoding(model.network.backbone)
         return model
 

@@ -20,9 +20,10 @@ class _Packed(nn.Module):
         return product.to(x.dtype)
 
 
-def fastest_cpu_dtype() -> torch.dtype:
-    """Without instructions for it, bfloat16 is slower."""
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+def is_bfloat16_cpu(device: torch.device) -> bool:
+    """Without these instructions, bfloat16 is slower than float32."""
+    has_them = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return bool(has_them and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def arrange_for_decoding(module: nn.Module, dtype: torch.dtype = torch.float32) -> None:

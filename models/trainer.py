@@ -19,7 +19,7 @@ from models.packing import Tree, group_by_size, merge
 from models.schedule import Schedule
 from models.settings import Task
 from models.sharing import own_share, sum_gradients, summed
-from models.thin_products import fastest_cpu_dtype
+from models.thin_products import is_bfloat16_cpu
 
 _MAX_GRADIENT_NORM = 1.0
 # Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
@@ -154,6 +154,4 @@ class Trainer:
 def _mixed_precision(precision: str, device: torch.device) -> str:
     if precision == "auto" and device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if precision == "auto" and device.type == "cpu":
-        return "bf16" if fastest_cpu_dtype() == torch.bfloat16 else "no"
-    return "bf16" if precision == "bfloat16" else "no"
+    return "bf16" if precision == "bfloat16" or (precision == "auto" and is_bfloat16_cpu(device)) else "no"

@@ -79,9 +79,8 @@ def generate(
     weights = (model_folder / WEIGHTS_FILE).absolute()
     known[str(weights)] = HashedFile.of(weights, known.get(str(weights)))
     workspace.remember(weight_files=known)
-    unstated = {"precision"} if options.decode.precision == "float32" else None  # as in the keys of stored answers
     recipe: dict[str, object] = {
-        "decode": options.decode.model_dump(exclude=unstated),
+        "decode": _decoding_used(options.decode, device),
         "captions": source,
         "shuffled_videos": options.shuffle_videos,
     }
@@ -117,6 +116,17 @@ def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
         raise UserError("Shuffling needs dialogues about at least two different videos.")
     other = dict(zip(order, order[1:] + order[:1], strict=True))
     return {name: other[content] for name, content in contents.items()}
+
+
+def _decoding_used(settings: DecodeSettings, device: str | None) -> dict[str, object]:
+    """With the precision that this machine gives. float32 goes unsaid, so that stored answers keep their keys."""
+    used = settings.model_dump(exclude={"precision"})
+    if settings.precision == "auto":
+        from models.thin_products import is_bfloat16_cpu
+
+        if is_bfloat16_cpu(choose_device(device)):
+            used["precision"] = "bfloat16"
+    return used
 
 
 def _answer_chunk(

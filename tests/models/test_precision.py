@@ -1,31 +1,35 @@
 import pytest
 import torch
 
-from models.model import DialogueModel
 from models.packing import collate, merge
+from models.thin_products import is_bfloat16_cpu
+from pipeline.api import load_model
 
 
 @pytest.fixture
 def logits(make_model, family, make_rows, tmp_path):
-    make_model(**family).save(tmp_path)
-    rows = make_rows(6)
+    saved, rows = make_model(**family), make_rows(6)
+    for name, parameter in saved.network.backbone.named_parameters():
+        if name.endswith(".bias"):  # they start at zero, where a lost one would not show
+            torch.nn.init.normal_(parameter, std=0.1, generator=torch.Generator().manual_seed(0))
+    saved.save(tmp_path / "model")
 
     @torch.inference_mode()
-    def of(*precision):
-        model = DialogueModel.load(tmp_path, torch.device("cpu"), *precision)
+    def of(**decoding):
+        model = load_model(tmp_path / "model", work=tmp_path / "work", device="cpu", **decoding).model
         batch = collate(merge([model.builder.prompt(len(rows), "a shape", [], "what ?")], rows))
         return model.network.logits(model.network(batch))
 
     return of
 
 
-@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs a CPU with bfloat16 instructions")
+@pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
 def test_auto_precision_moves_the_logits_a_little_and_does_not_round_them(logits):
-    exact, quick = logits(), logits("auto")
+    exact, quick = logits(), logits(precision="auto")
     assert 0 < (quick - exact).norm() / exact.norm() < 0.02
     assert not torch.equal(quick, quick.bfloat16().float())
 
 
 def test_without_bfloat16_instructions_auto_precision_is_float32(logits, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    assert torch.equal(logits("auto"), logits())
+    assert torch.equal(logits(precision="auto"), logits())

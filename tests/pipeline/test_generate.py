@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from models import answering
+from models.thin_products import is_bfloat16_cpu
 from pipeline import generate
 
 
@@ -34,17 +35,18 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
     assert len(json.loads((tmp_path / "out.json").read_text())["dialogs"]) == 72
 
 
-def test_a_recipes_precision_is_used_and_its_answers_are_kept_apart(command, cli, tmp_path, monkeypatch):
-    asked = []
-    monkeypatch.setattr("models.model.fastest_cpu_dtype", lambda: asked.append(True) or torch.float32)
-    (tmp_path / "quick.toml").write_text('[decode]\nprecision = "auto"')
-    cli(*command, "--device", "cpu")
-    assert not asked
-    quick = [*command, "--device", "cpu", "--config", tmp_path / "quick.toml"]
-    assert "--overwrite" in cli.error(*quick)
-    cli(*quick, "--overwrite")
-    assert asked
-    assert json.loads((tmp_path / "out.json").read_text())["generated_with"]["decode"]["precision"] == "auto"
+@pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
+def test_answers_are_stored_by_the_precision_that_was_used(command, cli, tmp_path, monkeypatch):
+    (tmp_path / "auto.toml").write_text('[decode]\nprecision = "auto"\nmethod = "nucleus"\ntemperature = 5')
+    auto = [*command, "--device", "cpu", "--config", tmp_path / "auto.toml"]
+    cli(*auto)
+    narrow = json.loads((tmp_path / "out.json").read_text())
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert "--overwrite" in cli.error(*auto)
+    cli(*auto, "--overwrite")
+    wide = json.loads((tmp_path / "out.json").read_text())
+    assert [out["generated_with"]["decode"].get("precision") for out in (narrow, wide)] == ["bfloat16", None]
+    assert narrow["dialogs"] != wide["dialogs"]
 
 
 def test_a_users_file_is_not_overwritten(command, cli, tmp_path):
