@@ -10,16 +10,15 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.stand_ins import ROWS
 from benchmarks.timing import arguments, race, report
-from data.dialogues import read_dialogues
-from data.features import Features
-from models.answering import Conversation
-from models.card import ModelCard
-from models.decoding import decode
-from models.model import DialogueModel
-from models.packing import merge
-from models.sequence import Example, Segment
-from models.settings import DecodeSettings, TrainSettings
-from models.thin_products import arrange_for_decoding
+from pipeline.data.dialogues import read_dialogues
+from pipeline.data.features import Features
+from pipeline.models.card import ModelCard
+from pipeline.models.conversation import Conversation
+from pipeline.models.decoding import decode
+from pipeline.models.model import DialogueModel
+from pipeline.models.packing import merge
+from pipeline.models.sequence import Example, Segment
+from pipeline.models.settings import DecodeSettings, TrainSettings
 
 TOKENS_IN, TOKENS_OUT = 200, 12
 
@@ -28,8 +27,8 @@ TOKENS_IN, TOKENS_OUT = 200, 12
 def one_question(dialogue):
     """Pretrained GPT-2 on words alone, which both can read. Neither may end early, so both do the same search."""
     settings = TrainSettings()
-    model = DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=None, text_style="avsd"))
-    arrange_for_decoding(model.network.eval().backbone)
+    model = DialogueModel.for_training(ModelCard(settings=settings, feature_set=None, text_style="avsd"))
+    model.for_answering(torch.device("cpu"))
     plain = AutoModelForCausalLM.from_pretrained(settings.backbone)
     text = " ".join([dialogue.caption, *(f"{turn.question} {turn.answer}" for turn in dialogue.answered)])
     words, eos = list(model.builder.words(f"{text} {text}")[:TOKENS_IN]), model.builder.eos

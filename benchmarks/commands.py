@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.evaluate import as_text
+from pipeline.cli.text import scores
 
 
 def pipeline(work: Path, *words: object) -> Any:
@@ -26,4 +26,4 @@ def learn_and_score(work: Path, run: str, seen: Sequence[Sequence[str]], unseen:
     pipeline(work, "generate", "--dialogs", test, "--output", real)
     pipeline(work, "generate", "--dialogs", test, "--output", shuffled, "--shuffle-videos")
     report = pipeline(work, "evaluate", "--answers", real, "--compare", shuffled, "--references", test)
-    return as_text(report, ("real videos", "shuffled videos"))
+    return scores(report, ("real videos", "shuffled videos"))

@@ -8,15 +8,12 @@ import json
 from itertools import product
 from pathlib import Path
 
-from data.demo_clips import CHOICES
-from data.dialogues import parse_dialogues
-from models.settings import TrainSettings
-from pipeline import console
-from pipeline.demo import UNSEEN_CLIPS, unseen_accuracy
-from pipeline.generate import GenerateOptions, generate
-from pipeline.runs import Run
-from pipeline.team import Team
-from pipeline.train import Sources, train
+from pipeline import api
+from pipeline.cli.text import table
+from pipeline.data.demo_clips import CHOICES
+from pipeline.data.files import write_json
+from pipeline.models.settings import TrainSettings
+from pipeline.stages.demo import UNSEEN_CLIPS, unseen_accuracy
 from pipeline.workspace import Workspace
 
 RUNS = {
@@ -36,23 +33,22 @@ def shares(texts: list[str]) -> list[str]:
 
 def results(workspace: Workspace, name: str) -> list[list[str]]:
     settings = TrainSettings.model_validate(RUNS[name])
-    train(workspace, name, settings, Sources(), Team())
-    run = Run(workspace.run_folder(name))
+    api.train(run=name, work=workspace.root, **RUNS[name])
     ways = {"answers, no caption given": False} if settings.uses_video else {}
     ways |= {"answers, caption given": True} if settings.setting != "video" else {}
     rows = []
     for way, captioned in ways.items():
         dialogs = [c.question(kind) | {"caption": c.dialogue()["caption"] if captioned else ""} for c, kind in ASKED]
-        output = run.folder / "answers" / f"unseen{'-captioned' if captioned else ''}.json"
-        answers = generate(
-            workspace, run.model, parse_dialogues(dialogs, output), output, GenerateOptions(), overwrite=True
-        )
+        write_json(questions := workspace.demo / f"unseen{'-captioned' if captioned else '-bare'}.json", dialogs)
+        output = workspace.run_folder(name) / "answers" / questions.name
+        api.generate(questions, output, run=name, work=workspace.root, overwrite=True)
+        answers = [entry["dialog"][-1]["answer"] for entry in json.loads(output.read_text())["dialogs"]]
         rows.append([name, way, *shares(answers)])
         if settings.recaption:
             captions = [entry["written_caption"] for entry in json.loads(output.read_text())["dialogs"]]
             rows.append([name, "facts in the written caption", *shares(captions)])
     if settings.uses_video:
-        shuffled = unseen_accuracy(workspace, name, GenerateOptions(shuffle_videos=True), None)
+        shuffled = unseen_accuracy(workspace, name, shuffle_videos=True)
         rows.append([name, "answers, videos shuffled", *(f"{share:.0%}" for share in shuffled.values())])
     return rows
 
@@ -63,4 +59,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     arguments = parser.parse_args()
     found = [row for name in arguments.runs for row in results(Workspace(arguments.work), name)]
-    print(console.table([["run", "right", *CHOICES], *found]))
+    print(table([["run", "right", *CHOICES], *found]))

@@ -11,15 +11,11 @@ import cv2
 import numpy as np
 
 from benchmarks.timing import arguments
-from data import demo_clips as clips
-from data.files import write_json
-from models.settings import TrainSettings
-from pipeline import api, console
-from pipeline.demo import TRAINING_CLIPS, UNSEEN_CLIPS
-from pipeline.extract import Means, extract
-from pipeline.feature_choice import FeatureOptions
-from pipeline.team import Team
-from pipeline.train import Sources, train
+from pipeline import api
+from pipeline.cli.text import table
+from pipeline.data import demo_clips as clips
+from pipeline.data.files import write_json
+from pipeline.stages.demo import TRAINING_CLIPS, UNSEEN_CLIPS
 from pipeline.workspace import Workspace
 
 ROWS, ROW_FRAMES, ROW_SECONDS = 8, 16, 0.64
@@ -54,8 +50,8 @@ for clip in TRAINING_CLIPS + UNSEEN_CLIPS:
     if not (videos / f"{clip.name}.mp4").exists():
         write(clip, videos / f"{clip.name}.mp4")
 write_json(videos / "dialogs.json", {"dialogs": [clip.dialogue() for clip in TRAINING_CLIPS]})
-extract(workspace, videos, FeatureOptions("light"), Means())
-train(workspace, "events", TrainSettings(), Sources(), Team())
+api.extract(videos, "light", work=workspace.root)
+api.train(run="events", work=workspace.root)
 
 model, right = api.load_model("events", work=workspace.root), {kind: Counter() for kind in STREAMS}
 for clip in UNSEEN_CLIPS:
@@ -68,4 +64,4 @@ for clip in UNSEEN_CLIPS:
             answer=int(clip.is_stated(kind, answer.strip("."))), stream=int(stream), both=int(stream and seconds)
         )
 shares = [[kind, *(f"{n / len(UNSEEN_CLIPS):.0%}" for n in counts.values())] for kind, counts in right.items()]
-print(console.table([["right", "answer", "stream", "stream and seconds"], *shares]))
+print(table([["right", "answer", "stream", "stream and seconds"], *shares]))

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from benchmarks.timing import arguments
-from data.features import Windowing
-from extractors import i3d, inputs, vggish
-from extractors.networks import Network
-from extractors.table import extractor_named
+from pipeline.data.features import Windowing
+from pipeline.extractors import vggish
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d
 
 parser = arguments()
 parser.add_argument("--windows", type=int, default=64)
@@ -30,18 +30,18 @@ def moving_texture():
 
 
 STREAMS = {
-    "i3d": (i3d.I3D(3), lambda: random.integers(0, 256, (16, 224, 224, 3), np.uint8)),
-    "tvl1-i3d": (i3d.I3D(2), moving_texture),
-    "vggish": (vggish.VGGish(), lambda: random.random((1, inputs.VGGISH_PATCH_SAMPLES), np.float32)),
+    RgbI3d: (i3d.I3D(3), lambda: random.integers(0, 256, (16, 224, 224, 3), np.uint8)),
+    DeviceTvl1I3d: (i3d.I3D(2), moving_texture),
+    vggish.Vggish: (vggish.untrained_vggish(), lambda: random.random((1, vggish.PATCH_SAMPLES), np.float32)),
 }
 video_seconds, total = given.windows * Windowing().stride / Windowing().fps, 0
-for name, (module, make_window) in STREAMS.items():
+for extractor, (module, make_window) in STREAMS.items():
     with tempfile.NamedTemporaryFile() as file:
         torch.save(module.state_dict(), file.name)
-        network = Network(extractor_named(name, on_gpu=True), [Path(file.name)], given.device)
+        network = extractor().load([Path(file.name)], given.device)
     network.rows([make_window() for _ in range(network.batch)])
     windows, started = [make_window() for _ in range(given.windows)], time.perf_counter()
     network.rows(windows)
     total += (seconds := time.perf_counter() - started)
-    print(f"{name}: {video_seconds / seconds:.3g}x real time, batch {network.batch}, half precision {network.half}")
+    print(f"{extractor.name}: {video_seconds / seconds:.3g}x real time, batch {network.batch}, float16 {network.half}")
 print(f"paper: {video_seconds / total:.3g}x real time")

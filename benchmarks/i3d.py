@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import arguments, race, report
-from extractors import i3d
-from extractors.i3d_fast import FastI3D
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.fast import FastI3D
 
 parser = arguments()
 parser.add_argument("--weights", type=Path, help="rgb_imagenet.pt. Default: untrained, which takes the same time.")

@@ -10,10 +10,9 @@ import numpy as np
 
 from benchmarks.stand_ins import ROWS, save_untrained
 from benchmarks.timing import arguments, seconds_and_gigabytes
-from data.features import Features
-from data.files import file_sha256
-from data.store import StreamNotes
-from pipeline.feature_choice import FeatureOptions, choose_features
+from pipeline.data.features import Features
+from pipeline.data.files import file_sha256
+from pipeline.tracks.choice import FeatureOptions, choose_features
 from pipeline.workspace import Workspace
 
 arguments().parse_args()
@@ -26,7 +25,7 @@ for count in (1_000, 10_000):
             (video := videos / f"{index}.mp4").write_text(str(index))
             for stream, spec in store.feature_set.streams.items():
                 features = Features(ROWS[:, : spec.width] + index % 7, np.ones((len(ROWS), 2)))
-                store.write(file_sha256(video), stream, features, StreamNotes())
+                store.tracks[stream].write(file_sha256(video), features)
         rows = "".join(f"{index},who,{['man', 'room'][index % 2]}\n" for index in range(count))
         (videos / "dialogs.csv").write_text(f"video,question,answer\n{rows}")
         save_untrained(backbone := Path(folder) / "backbone", n_layer=1, n_embd=96, vocab_size=400)

@@ -18,18 +18,19 @@ import torch
 
 from benchmarks.timing import arguments, report
 from benchmarks.tvl1 import opencv_flow
-from data.features import Windowing
-from extractors import i3d, inputs
-from extractors.clip import sliding_windows
-from extractors.probe import probe
+from pipeline.data.features import Windowing
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.streams import RgbI3d, scaled_crop
+from pipeline.extractors.video.clip import sliding_windows
+from pipeline.extractors.video.probe import probe
 from pipeline.workspace import Workspace
 
 
 @torch.inference_mode()
 def published_row(window, rgb, flow):
     grey = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in window.frames]
-    flows = np.stack([inputs.scaled_crop(opencv_flow(*pair)) for pair in pairwise(grey)])
-    pictures = inputs.cropped_frames()(window)
+    flows = np.stack([scaled_crop(opencv_flow(*pair)) for pair in pairwise(grey)])
+    pictures = RgbI3d().prepare(window)
     return torch.cat([rgb(torch.from_numpy(pictures)[None]), flow(torch.from_numpy(flows)[None])]).numpy()
 
 

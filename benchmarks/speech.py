@@ -6,12 +6,12 @@ from pathlib import Path
 import ffmpeg
 import numpy as np
 
-from data.descriptions import joined
-from extractors.speech_recognition import Transcriber
-from extractors.transcription import Transcript
-from extractors.windows import SAMPLE_RATE
-from pipeline.describe import SPEECH_MODEL
+from pipeline.data.texts import joined
 from pipeline.device import choose_device
+from pipeline.extractors.speech.recognition import Transcriber
+from pipeline.extractors.speech.transcription import Transcript
+from pipeline.extractors.video.windows import SAMPLE_RATE
+from pipeline.tracks.choice import SPEECH_MODEL
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--sounds", type=Path, required=True, help="A folder of WAV files.")
@@ -22,7 +22,7 @@ with_words = 0
 for path in paths:
     decoded, _ = ffmpeg.input(path).output("pipe:", format="f32le", ac=1, ar=SAMPLE_RATE).run(quiet=True)
     transcript = Transcript(lambda: transcriber)
-    transcript.add(np.frombuffer(decoded, "<f4"), is_last=True)
+    transcript.append((np.frombuffer(decoded, "<f4"), True))
     if transcript.lines:
         with_words += 1
         print(f"{path.name}: {joined(transcript.lines)}", flush=True)

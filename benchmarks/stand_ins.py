@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
-from data.dialogues import Dialogue, Turn
-from data.features import FeatureSet, StreamSpec, Windowing
-from extractors.table import EXTRACTORS, FEATURE_SETS
-from models.card import ModelCard
-from models.model import DialogueModel
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.data.features import FeatureSet, StreamSpec, Windowing
+from pipeline.extractors.registry import FEATURE_SETS
+from pipeline.models.card import ModelCard
+from pipeline.models.model import DialogueModel
 
 ROWS = np.random.default_rng(0).random((47, 4224), np.float32)  # 30 s
 _WORDS = ["man", "walks", "into", "the", "room", "and", "sits", "down"]
 
 
 def paper_model(settings):
-    streams = {s: StreamSpec(extractor=e, width=EXTRACTORS[e].width) for s, e in FEATURE_SETS["paper"].items()}
+    streams = {it.stream: StreamSpec(extractor=it.name, width=it.width) for it in FEATURE_SETS["paper"]}
     feature_set = FeatureSet(name="paper", windowing=Windowing(), streams=streams)
     torch.manual_seed(0)
-    return DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
+    return DialogueModel.for_training(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
 
 
 def save_untrained(folder, **sizes):

@@ -9,12 +9,12 @@ import torch
 
 from benchmarks.stand_ins import ROWS, paper_model, random_dialogues, untrained_model
 from benchmarks.timing import arguments, race, report
-from data.dialogues import read_dialogues
-from models.losses import examples_of
-from models.packing import collate, merge
-from models.schedule import Schedule
-from models.trainer import Trainer
 from pipeline.config import read_recipe
+from pipeline.data.dialogues import read_dialogues
+from pipeline.models.losses import examples_of
+from pipeline.models.packing import collate, merge
+from pipeline.models.schedule import Schedule
+from pipeline.models.trainer import Trainer
 
 PASS_EXAMPLES = 4
 

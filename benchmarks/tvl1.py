@@ -1,4 +1,7 @@
-"""Our TV-L1 against OpenCV's DualTVL1 at its defaults, on frame pairs from all over each clip."""
+"""Our TV-L1 against OpenCV's DualTVL1 at its defaults, on frame pairs from all over each clip.
+
+It needs opencv-contrib-python-headless, in the place of opencv-python-headless.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -8,10 +11,10 @@ import cv2
 import numpy as np
 
 from benchmarks.timing import arguments, race, report
-from extractors.decoding import read_frames
-from extractors.flow import dis_flow
-from extractors.probe import probe
-from extractors.tvl1 import tvl1_flow
+from pipeline.extractors.flow.dis import dis_flow
+from pipeline.extractors.flow.tvl1 import tvl1_flow
+from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.probe import probe
 
 PAIRS = 12
 

@@ -10,17 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.timing import arguments
-from data.answers import read_references, result_entries
-from data.dialogues import Turn, every_turn, read_dialogues
-from data.files import write_json
-from models.starter import DECODING
-from models.text_style import to_model, to_reader
-from pipeline import console
-from pipeline.describe import Describer, describe
-from pipeline.evaluate import evaluate
-from pipeline.generate import GenerateOptions, generate
-from pipeline.speakers import Starter
-from pipeline.workspace import Workspace
+from pipeline import api
+from pipeline.cli.text import table
+from pipeline.data.answers import read_references, result_entries
+from pipeline.data.dialogues import Turn, every_turn, read_dialogues
+from pipeline.data.files import write_json
+from pipeline.models.text_style import to_model, to_reader
+from pipeline.stages.evaluate import evaluate
+from pipeline.stages.generate import GenerateOptions, generate
 
 ASKS_YES_OR_NO = re.compile(r"(is|are|was|were|do|does|did|can|could|has|have|will|would)\b")
 
@@ -31,27 +28,27 @@ parser.add_argument("--model", type=Path, required=True, help="A text-only model
 parser.add_argument("--work", type=Path, required=True, help="A workspace, which keeps the descriptions.")
 parser.add_argument("--output", type=Path, default="benchmarks/results", help="Gets the answers.")
 given = parser.parse_args()
-workspace, dialogues = Workspace(given.work), read_dialogues(given.dialogs)
-describer, questions = Describer(workspace), every_turn(dialogues)
-describe(describer, given.videos, overwrite=False)
+questions = every_turn(dialogues := read_dialogues(given.dialogs))
+api.describe(given.videos, work=given.work)
+starter_model, text_model = (api.load_model(run, work=given.work) for run in ("starter", given.model))
 
 
 def pretrained_answers(dialogue):
     """The bare model's and the starter's. They see the same frames; the bare one has no transcript or instruction."""
-    chat = Starter(describer, DECODING).talk_about(given.videos / f"{dialogue.video}.mp4")
-    texts = [to_reader(text, "avsd") for turn in dialogue.turns for text in (turn.question, turn.answer)]
-    asked = range(0, len(texts), 2)
-    bare, starter = [chat.viewer.reply(chat.sight, texts[: k + 1], DECODING, chat.memory) for k in asked], []
-    for k in asked:
-        chat.history = [Turn(texts[j], (texts[j + 1],)) for j in asked if j < k]
-        starter.append(chat.ask(texts[k]))
-    return bare, starter
+    chat = starter_model.talk_about(given.videos / f"{dialogue.video}.mp4")
+    turns = [Turn(to_reader(turn.question, "avsd"), (to_reader(turn.answer, "avsd"),)) for turn in dialogue.turns]
+
+    def answers(instructions):
+        for place, turn in enumerate(turns):
+            chat.instructions, chat.history = instructions, turns[:place]
+            yield chat.ask(turn.question)
+
+    return [list(answers(instructions)) for instructions in ("", chat.instructions)]
 
 
 def text_answers(captions, keep_given=False):
     asked = questions if keep_given else [replace(question, caption="") for question in questions]
-    options = GenerateOptions(captions=captions)
-    return generate(workspace, given.model, asked, workspace.root / "latest.json", options, overwrite=True)
+    return generate(text_model, asked, {}, given.work / "latest.json", GenerateOptions(captions, overwrite=True))
 
 
 def first_word(text):
@@ -82,6 +79,6 @@ for name, answers in systems.items():
     right = sum(first_word(answers[index]) == word for index, word in polar.items())
     neither = sum(first_word(answers[index]) not in ("yes", "no") for index in polar)
     rows.append([name, *scores, f"{right / len(polar):.0%}", f"{neither / len(polar):.0%}"])
-print(console.table(rows))
+print(table(rows))
 [(word, count)] = Counter(polar.values()).most_common(1)
 print(f"{len(polar)} of {len(questions)} questions are yes/no. Always saying {word} gets {count / len(polar):.0%}.")

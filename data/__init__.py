@@ -1,1 +1,1 @@
-"""What is on disk: dialogues, the feature store and the demo's clips."""
+"""What is on disk: tracks, the catalogue, dialogues, answers and pretrained models."""

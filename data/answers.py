@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from data.dialogues import (
+from pipeline.data.dialogues import (
     JSON_LINES_SUFFIXES,
     UNDISCLOSED,
     Dialogue,
@@ -19,9 +19,9 @@ from data.dialogues import (
     parse_dialogues,
     read_value,
 )
-from data.errors import UserError, name_some
-from data.files import FORMAT_VERSION, json_bytes, read_text
-from data.spreadsheets import DELIMITERS, spreadsheet_bytes, spreadsheet_rows
+from pipeline.data.errors import UserError, name_some
+from pipeline.data.files import FORMAT_VERSION, json_bytes, read_text
+from pipeline.data.spreadsheets import DELIMITERS, spreadsheet_bytes, spreadsheet_rows
 
 CUT_OFF = "..."  # ends an answer that reached `max_tokens`
 

@@ -1,5 +1,7 @@
-"""The files that a workspace knows: each one's path, content and id."""
+"""The catalogue: the files that a workspace knows, each with its path, content and id."""
 
+import filecmp
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,8 +10,8 @@ from unicodedata import normalize
 
 from pydantic import BaseModel, Field, model_validator
 
-from data.errors import UserError
-from data.files import Document, file_sha256
+from pipeline.data.errors import UserError
+from pipeline.data.files import DamagedFileError, Document, file_sha256, json_bytes, remove_partials, write_bytes
 
 MAX_FILE_TB = 1
 VIDEO_SUFFIXES = frozenset({
@@ -59,7 +61,15 @@ class Entry(BaseModel):
     @property
     def folder(self) -> Path:
         """The folder that was extracted or imported."""
-        return Path(self.path.rsplit("/", self.name.count("/") + 1)[0] or "/")
+        return Path(self.path.rsplit("/", self.depth)[0] or "/")
+
+    @property
+    def depth(self) -> int:
+        """How many parts of its path lie under that folder."""
+        return self.name.count("/") + 1
+
+    def is_under(self, folder: Path | None) -> bool:
+        return folder is not None and self.path.startswith(f"{folder}/".replace("//", "/"))
 
     def is_gone(self) -> bool:
         return not Path(self.path).exists()
@@ -69,6 +79,8 @@ class Entry(BaseModel):
 
 
 class Catalogue(Document):
+    """It alone names the rows of videos that were deleted, so it is kept twice."""
+
     damage_advice: ClassVar[str] = (
         "Restore it from a backup. Without it, `extract` finds the rows again only of videos that still exist."
     )
@@ -86,6 +98,35 @@ class Catalogue(Document):
     @property
     def entries(self) -> list[Entry]:
         return [*self.videos.values(), *self.aliases]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.read(path)
+        except (FileNotFoundError, DamagedFileError) as error:
+            state = "missing" if isinstance(error, FileNotFoundError) else "damaged"
+            if _backup(path).exists():
+                logging.getLogger(__name__).info(f"{path} is {state}, so {_backup(path)} is read instead.")
+                return cls.read(_backup(path))
+            if state == "missing":
+                return cls()
+            raise
+
+    def save(self, path: Path) -> None:
+        content = json_bytes(self.model_dump(mode="json", exclude_none=True))
+        for copy in (path, _backup(path)):
+            remove_partials(copy.parent)
+            write_bytes(copy, content)
+
+
+def is_kept_twice(path: Path) -> bool:
+    """Whether both copies of a catalogue are whole and alike, with nothing left over from a killed writer."""
+    remove_partials(_backup(path).parent)
+    return path.exists() and _backup(path).exists() and filecmp.cmp(path, _backup(path), shallow=False)
+
+
+def _backup(path: Path) -> Path:
+    return path.parent / "backup" / path.name
 
 
 def by_id(entries: Sequence[Entry]) -> dict[str, Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from data.errors import UserError
+from pipeline.data.errors import UserError
 
 _OPTION_NAME = re.compile(r"((?:option|choice|opt|candidate|answer|ans)s?_?|a(?=\d)|(?=[a-z]$))([a-z]|\d{1,2})")
 _LETTER = re.compile(r"\(?([a-z])[.)]?", re.IGNORECASE)

@@ -10,9 +10,9 @@ import cv2
 import ffmpeg
 import numpy as np
 
-from data.dialogues import UNDISCLOSED
-from data.errors import UserError
-from data.files import replacing
+from pipeline.data.dialogues import UNDISCLOSED
+from pipeline.data.errors import UserError
+from pipeline.data.files import replacing
 
 WIDTH, HEIGHT, FPS, FRAMES = 160, 128, 25, 48
 SAMPLE_RATE = 16_000

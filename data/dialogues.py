@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
-from data.choices import Label, chosen_options, without_letters
-from data.errors import UserError, first_problem
-from data.fields import VIDEO, caption_texts, field_name, question_fields
-from data.files import lines_of, read_text
-from data.spreadsheets import DELIMITERS, OFFICE_SUFFIXES, parse_spreadsheet
+from pipeline.data.choices import Label, chosen_options, without_letters
+from pipeline.data.errors import UserError, first_problem
+from pipeline.data.fields import VIDEO, caption_texts, field_name, question_fields
+from pipeline.data.files import lines_of, read_text
+from pipeline.data.spreadsheets import DELIMITERS, OFFICE_SUFFIXES, parse_spreadsheet
 
 UNDISCLOSED = "__UNDISCLOSED__"
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -88,7 +88,11 @@ class VideoEntry(FileEntry):
         if not isinstance(value, dict):
             return value
         fields = {field_name(key): part for key, part in value.items()}
-        return {"dialog": [fields]} | fields if "question" in fields else fields
+        return ({"dialog": [fields]} if "question" in fields else {}) | fields | cls._derived(fields)
+
+    @classmethod
+    def _derived(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {}
 
 
 class _FileTurn(FileEntry, str_strip_whitespace=True):
@@ -113,13 +117,9 @@ class _FileDialogue(VideoEntry, str_strip_whitespace=True):
     dialog: list[_FileTurn] = Field(min_length=1, max_length=MAX_TURNS, fail_fast=True)
     independent: bool = False
 
-    @model_validator(mode="before")
     @classmethod
-    def _with_caption(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        fields = {field_name(key): part for key, part in value.items()}
-        return fields | {"caption": caption_texts(fields)}
+    def _derived(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"caption": caption_texts(fields)}
 
 
 class _File(BaseModel):

@@ -1,15 +1,17 @@
 """Feature rows, and the description of how they were made."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
-from data.files import key_of
+from pipeline.data.files import key_of
 
-Stream = Literal["rgb", "flow", "audio"]
-STREAMS: tuple[Stream, ...] = get_args(Stream)  # in the order in which rows are joined
+Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # names become parts of paths
+Stream = str
+STREAMS = ("rgb", "flow", "audio")  # rows are joined in this order, and any others follow by name
+FRAMES = "frames"  # the one stream of a vision-language model: its frame tokens
 MAX_ROWS = 250_000  # of one video, whose rows are in memory together
 # Version 1 took untagged HD video for BT.601. Its feature sets still do, so that their models get what they know.
 DECODER_VERSION = 2
@@ -25,19 +27,20 @@ class Windowing(BaseModel, frozen=True):
 
 
 class StreamSpec(BaseModel, frozen=True):
-    extractor: str = Field(pattern=r"^\w[\w.+-]*$")  # names become parts of paths
+    extractor: Name
     weights: str = ""  # the weight file's SHA-256; with several files, each one's, joined by +
-    width: int
-    model: str | None = None  # where a user's choice of encoder is: a Hugging Face repository, or an absolute path
+    width: int  # 0 for frame tokens, whose width is their model's affair
+    model: str | None = None  # where a model of the user's choice is: a Hugging Face repository, or an absolute path
     revision: str | None = None  # that repository's commit
+    settings: dict[str, int] = {}  # the extractor's arguments
 
 
 class FeatureSet(BaseModel, frozen=True):
     """Everything, apart from the video, that decides a row's values."""
 
-    name: str = Field(pattern=r"^\w[\w.+-]*$")
+    name: Name
     windowing: Windowing | None  # None for imported features, whose recipe is not ours
-    streams: dict[Stream, StreamSpec]
+    streams: dict[Name, StreamSpec]
 
     @field_validator("windowing", mode="before")
     @classmethod
@@ -53,8 +56,16 @@ class FeatureSet(BaseModel, frozen=True):
         return self.windowing is None
 
     @property
+    def frame_tokens(self) -> StreamSpec | None:
+        return self.streams.get(FRAMES)
+
+    @property
+    def order(self) -> list[Stream]:
+        return [stream for stream in dict.fromkeys([*STREAMS, *sorted(self.streams)]) if stream in self.streams]
+
+    @property
     def widths(self) -> list[int]:
-        return [self.streams[stream].width for stream in STREAMS if stream in self.streams]
+        return [self.streams[stream].width for stream in self.order]
 
     @property
     def key(self) -> str:
@@ -63,14 +74,17 @@ class FeatureSet(BaseModel, frozen=True):
     def stream_key(self, stream: Stream) -> str:
         spec, clock = self.streams[stream], self.windowing
         # Stored features are found by this key, so it lists its parts instead of following the classes.
-        parts = [spec.extractor, spec.weights, spec.width, clock and [clock.fps, clock.window, clock.stride]]
+        parts: list[Any] = [spec.extractor, spec.weights, spec.width, clock and [clock.fps, clock.window, clock.stride]]
         if clock and clock.decoder_version > 1:
             parts.append(clock.decoder_version)
+        if spec.settings:
+            parts.append(spec.settings)
         return f"{stream}-{spec.extractor}-{key_of(parts)}"
 
     def describe(self) -> str:
         parts = (
-            f"{name} {spec.width}{f' by {spec.model}' if spec.model else ''}" for name, spec in self.streams.items()
+            f"{name} {spec.width or 'as tokens'}{f' by {spec.model}' if spec.model else ''}"
+            for name, spec in self.streams.items()
         )
         return f"{self.key} ({' + '.join(parts)})"
 
@@ -79,6 +93,10 @@ class FeatureSet(BaseModel, frozen=True):
 class Features:
     rows: np.ndarray  # float32 [T, D]
     times_seconds: np.ndarray  # float64 [T, 2]: each row's start and end
+    video: str = ""  # the file or id, where the Python API gives them
+    # What an extractor noticed on the way, for `status`.
+    sound_seconds: float | None = field(default=None, repr=False)  # audio: where the sound ends; 0 if there is none
+    labels: dict[str, float] = field(default_factory=dict, repr=False)  # the likeliest classes, with probabilities
 
     def __post_init__(self) -> None:
         if self.rows.ndim != 2 or not len(self.rows) or self.times_seconds.shape != (len(self.rows), 2):
@@ -90,13 +108,12 @@ class Pictures:
     frames: np.ndarray  # uint8 [N, H, W, 3]
     seconds: np.ndarray  # [N]: when each is shown
 
-    @property
-    def nbytes(self) -> int:
-        return self.frames.nbytes
-
 
 def resample_rows(rows: np.ndarray, count: int) -> np.ndarray:
-    """[T, D] -> [count, D]: cut the time that the rows span into equal parts, and average over each."""
+    """[T, D] -> [count, D]: cut the time that the rows span into equal parts, and average over each.
+
+    torchaudio's resampler is a sinc filter, which would give a row values that no part of the video had.
+    """
     if count == len(rows):
         return rows
     edges = np.linspace(0, len(rows), count + 1)

@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from data.errors import UserError
+from pipeline.data.errors import UserError
 
 _INSTALL = "with `sudo apt install ffmpeg` (Debian, Ubuntu) or `brew install ffmpeg` (macOS)."
 FULLER_BUILD = "Install a fuller build, such as Debian's or RPM Fusion's"

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from data.choices import looks_like_position, option_names
+from pipeline.data.choices import looks_like_position, option_names
 
 # Of several names that a record has, the first is taken.
 VIDEO = ("video", "video_id", "video_name")

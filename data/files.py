@@ -15,7 +15,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
-from data.errors import UserError, first_problem
+from pipeline.data.errors import UserError, first_problem
 
 FORMAT_VERSION = 1
 MAX_TEXT_FILE_MB = 500

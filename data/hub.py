@@ -1,83 +1,112 @@
 """Pretrained models from Hugging Face or a folder. Importing this loads neither torch nor transformers."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from data.errors import UserError
+from pipeline.data.errors import UserError
 
 TIMEOUT_SECONDS = 10
 MODEL_OPTIONS = {"dtype": "float32", "trust_remote_code": False}
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]  # configuration, tokeniser, processor and chat template
+_WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")  # a model's weights are the first kind that it has
 _Loaded = TypeVar("_Loaded")
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Why a model cannot be had, in two parts of a message."""
+class UnavailableError(UserError):
+    """Why a model cannot be had. A caller adds the model's name, and the option that chooses another."""
 
-    cause: str
-    remedy: str
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
 
-
-OUT_OF_MEMORY = Problem("there is too little free memory", "Free some and run the command again")
-
-
-def hub_problem(repository: str, revision: str | None = None) -> Problem | None:
-    """Why the repository cannot be had now, if it cannot. Without this, the client retries for half a minute a file."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(repository, "config.json", revision=revision), timeout=TIMEOUT_SECONDS)
-    except Exception as error:  # the client raises errors of several libraries
-        return download_problem(repository, error)
-    return None
+    def about(self, name: object, alternative: str = "") -> UserError:
+        return UserError(f"Cannot load {name}: {self.cause}.\n{self.remedy}{alternative and ', or '}{alternative}.")
 
 
-def download_problem(repository: str, error: BaseException) -> Problem:
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch reports a failed allocation or memory map as a RuntimeError with the system's words in it."""
+    return isinstance(error, MemoryError) or "allocate memory" in str(error) or "out of memory" in str(error)
+
+
+def loading_problem(error: BaseException, remedy: str) -> UnavailableError:
+    """For an error in reading a model's files. `remedy` is for when the files themselves may be at fault."""
+    if is_out_of_memory(error):
+        return UnavailableError("there is too little free memory", "Free some and run the command again")
+    return UnavailableError((str(error).strip() or type(error).__name__).splitlines()[0].rstrip("."), remedy)
+
+
+def _download_problem(repository: str, error: BaseException) -> tuple[str, str]:
     from huggingface_hub import constants, errors
 
     page = f"{constants.ENDPOINT}/{repository}"
     match error:
         case errors.HFValidationError():
-            return Problem("there is no such folder, and it is not a model's name on the hub", "Check the name")
+            return "there is no such folder, and it is not a model's name on the hub", "Check the name"
         case errors.OfflineModeIsEnabled():
-            return Problem("it is not downloaded yet, and HF_HUB_OFFLINE is set", "Unset that")
+            return "it is not downloaded yet, and HF_HUB_OFFLINE is set", "Unset that"
         case errors.GatedRepoError():
-            return Problem("it is a gated model", f"Ask for access at {page} and run `hf auth login`")
+            return "it is a gated model", f"Ask for access at {page} and run `hf auth login`"
         case errors.RepositoryNotFoundError():
             remedy = "Check the name, run `hf auth login` if the model is private"
-            return Problem(f"there is no such folder, and no public model at {page}", remedy)
+            return f"there is no such folder, and no public model at {page}", remedy
         case errors.RevisionNotFoundError():
-            return Problem(f"{page} does not have the commit that is needed", "Check the commit")
+            return f"{page} does not have the commit that is needed", "Check the commit"
         case errors.EntryNotFoundError() if isinstance(error, errors.HfHubHTTPError):
-            return Problem(f"{page} holds no model in transformers' format", "Check the name")
+            return f"{page} holds no model in transformers' format", "Check the name"
         case errors.HfHubHTTPError() if error.response.status_code in (401, 403):
-            cause = f"{page} refuses access (HTTP {error.response.status_code})"
-            return Problem(cause, "Check your token with `hf auth whoami`")
+            return (
+                f"{page} refuses access (HTTP {error.response.status_code})",
+                "Check your token with `hf auth whoami`",
+            )
         case errors.HfHubHTTPError():
-            return Problem(f"{page} answers with HTTP {error.response.status_code}", "Try again later")
+            return f"{page} answers with HTTP {error.response.status_code}", "Try again later"
         case OSError() if error.errno and not isinstance(error, ConnectionError | TimeoutError):
-            return Problem(f"cannot write to {constants.HF_HUB_CACHE} ({error.strerror})", "Put that right")
-    return Problem(f"no answer from {page} ({type(error).__name__})", "Check the connection")
+            return f"cannot write to {constants.HF_HUB_CACHE} ({error.strerror})", "Put that right"
+    return f"no answer from {page} ({type(error).__name__})", "Check the connection"
 
 
-def loading_problem(error: BaseException, remedy: str) -> Problem:
-    """For an error in reading a model's files. `remedy` is for when the files themselves may be at fault."""
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    # torch reports a failed allocation or memory map as a RuntimeError with the system's words in it.
-    if isinstance(error, MemoryError) or "allocate memory" in cause or "out of memory" in cause:
-        return OUT_OF_MEMORY
-    return Problem(cause, remedy)
+def download(repository: str, revision: str | None, patterns: Sequence[str], dry_run: bool = False) -> Any:
+    """The snapshot's folder; with `dry_run`, a record of each file. Every request to the hub is made here."""
+    import huggingface_hub as hub
+
+    with _log_errors_only("huggingface_hub"), ExitStack() as restore:
+        restore.callback(setattr, hub.constants, "HF_HUB_DISABLE_TELEMETRY", hub.constants.HF_HUB_DISABLE_TELEMETRY)
+        hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+        if dry_run or not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
+            restore.enter_context(_without_hub_progress_bars())
+        try:
+            # Without this first request, a client that cannot reach the hub retries for half a minute a file.
+            url = hub.hf_hub_url(repository, "config.json", revision=revision)
+            hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+            options: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": "*/*", "dry_run": dry_run}
+            return hub.snapshot_download(repository, revision=revision, **options)
+        except Exception as error:  # the client raises errors of several libraries
+            raise UnavailableError(*_download_problem(repository, error)) from error
 
 
-def cached_folder(repository: str, revision: str | None = None) -> Path | None:
-    """What has been downloaded of a commit, by default the one last fetched. The folder's name is the commit."""
+def download_bytes(repository: str, revision: str | None) -> int:
+    """What `model_folder` would fetch."""
+    for pattern in _WEIGHT_FILES:
+        files = download(repository, revision, [*SETTINGS_FILES, pattern], dry_run=True)
+        if any(file.filename.endswith((".safetensors", ".bin")) for file in files):
+            break
+    return sum(file.file_size for file in files if file.will_download)
+
+
+def cached_folder(name: str, revision: str | None = None) -> Path | None:
+    """A model's own folder, or what has been downloaded of a commit: by default, of the one last fetched."""
+    if Path(name).is_dir():
+        return Path(name).absolute()
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(ValueError):  # not a repository's name
-        if isinstance(path := try_to_load_from_cache(repository, "config.json", revision=revision), str):
+        if isinstance(path := try_to_load_from_cache(name, "config.json", revision=revision), str):
             return Path(path).parent
     return None
 
@@ -88,63 +117,121 @@ def cached_revision(name: str) -> str | None:
     return folder.name if folder else None
 
 
+def weight_files_in(folder: Path) -> list[Path]:
+    """None unless all are there: a stopped download may have left only some of the shards."""
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES)), [])
+    shards = [path for path in files if "-of-" in path.name]
+    has_index = any(path.name.endswith(".index.json") for path in files)
+    is_whole = len(shards) == int(shards[0].stem.rpartition("-")[2]) and has_index if shards else not has_index
+    return files if is_whole else []
+
+
+def settings_folder(name: str, revision: str | None = None, needs: Sequence[str] = ()) -> Path:
+    """A model's folder, perhaps without its weights yet. The hub is asked only if the cache lacks a needed file."""
+    folder = cached_folder(name, revision)
+    if folder and (Path(name).is_dir() or all(any(folder.glob(pattern)) for pattern in needs)):
+        return folder
+    return Path(download(name, revision, SETTINGS_FILES))
+
+
+def model_folder(name: str, revision: str | None = None, needs: Sequence[str] = ()) -> Path:
+    """Likewise, with the weights."""
+    folder = settings_folder(name, revision, needs)
+    if not (Path(name).is_dir() or weight_files_in(folder)):
+        log.info(f"Downloading {name}.")
+        for pattern in _WEIGHT_FILES:
+            if weight_files_in(Path(download(name, folder.name, [pattern]))):
+                break
+    return folder
+
+
 @dataclass(frozen=True)
 class Source:
-    name: str
-    options: dict[str, Any]  # for every `from_pretrained`
-    config: Any
+    """A model's files. Its weights are downloaded last, so that a model of the wrong kind is refused at once."""
 
-    def weights(self, architecture: Any) -> Any:
-        options = MODEL_OPTIONS | self.options
-        model, report = architecture.from_pretrained(self.name, config=self.config, output_loading_info=True, **options)
+    name: str
+    folder: Path
+    config: Any = None
+
+    def read(self, reader: Any) -> Any:
+        """A tokeniser or a processor."""
+        read = reader.from_pretrained(self.folder, trust_remote_code=False)
+        if not getattr(read, "tokenizer", read).tokenize("video"):  # without its files, transformers makes an empty one
+            raise ValueError("its tokeniser is missing.")
+        return read
+
+    def vision_language_processor(self) -> Any:
+        from transformers import AutoProcessor
+        from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as FAMILIES
+
+        processor = self.read(AutoProcessor) if self.config.model_type in FAMILIES else None
+        if not hasattr(processor, "video_processor"):
+            raise UserError(
+                f"{self.name} is a {self.config.model_type} model, which reads no video.\n"
+                "Give a video-language model, such as SmolVLM2, Qwen-VL, LLaVA-OneVision or InternVL."
+            )
+        return processor
+
+    def weights(self, architecture: Any, **options: Any) -> Any:
+        model_folder(self.name, self.folder.name)
+        options |= MODEL_OPTIONS | {"config": self.config, "output_loading_info": True}
+        with quiet_transformers():
+            model, report = architecture.from_pretrained(self.folder, **options)
         if report["missing_keys"]:  # transformers would fill them with random values
             raise ValueError("some of its weights are missing.")
         return model
 
 
-def load_pretrained(
-    name: str,
-    flag: str,
-    read: Callable[[Source], _Loaded],
-    model_type: str | None = None,
-    revision: str | None = None,
-) -> _Loaded:
-    """What `read` makes of a folder, the cache or a download. The hub is asked only if the cache does not suffice.
-
-    Whatever goes wrong becomes a message that names the model, and the flag that chooses it.
-    """
+def load_pretrained(name: str, flag: str, read: Callable[[Source], _Loaded], revision: str | None = None) -> _Loaded:
+    """What `read` makes of a folder, the cache or a download. `flag` is the option that names the model."""
     import transformers
-    from huggingface_hub.errors import HfHubHTTPError
 
-    transformers.utils.logging.disable_progress_bar()
-
-    def attempt(place: str | Path, **options: Any) -> _Loaded:
-        options["trust_remote_code"] = False
-        config = transformers.AutoConfig.from_pretrained(place, **options)
-        if model_type not in (None, config.model_type):
-            raise UserError(f"{name} is a {config.model_type} model, and {flag} takes one of the {model_type} family.")
-        return read(Source(str(place), options, config))
-
-    def refusal(problem: Problem) -> UserError:
-        return UserError(f"Cannot load {name}: {problem.cause}.\n{problem.remedy}, or pass {flag} FOLDER.")
-
-    is_folder = Path(name).is_dir()
-    if folder := Path(name) if is_folder else cached_folder(name, revision):
+    def attempt(folder: Path) -> _Loaded:
         try:
-            return attempt(folder)
+            with quiet_transformers():
+                config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+                return read(Source(name, folder, config))
         except UserError:
             raise
         except Exception as error:  # each library fails in its own way, and tokenizers with a bare Exception
-            problem = loading_problem(error, "Check its files")
-            if is_folder or problem == OUT_OF_MEMORY:
-                raise refusal(problem) from error
-    if unavailable := hub_problem(name, revision):
-        raise refusal(unavailable)
+            raise loading_problem(error, "Check its files") from error
+
     try:
-        return attempt(name, revision=revision)
-    except UserError:
-        raise
-    except Exception as error:
-        if isinstance(error.__cause__, HfHubHTTPError):  # which transformers wraps in advice of its own
-            raise refusal(download_problem(name, error.__cause__)) from error
-        raise refusal(loading_problem(error, "Try again")) from error
+        if folder := cached_folder(name, revision):
+            try:
+                return attempt(folder)
+            except UnavailableError as error:  # the cache may hold a part of the model
+                if Path(name).is_dir() or is_out_of_memory(error.__cause__ or error):
+                    raise
+        return attempt(Path(download(name, revision, SETTINGS_FILES)))
+    except UnavailableError as error:
+        raise error.about(name, f"pass {flag} FOLDER") from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without transformers' advice and progress bars, whose settings are the caller's and are put back."""
+    from transformers.utils import logging as settings
+
+    with _log_errors_only("transformers"), ExitStack() as restore:
+        silent = settings.set_tqdm_hook(lambda _, args, options: settings.EmptyTqdm(*args, **options))
+        restore.callback(settings.set_tqdm_hook, silent)
+        yield
+
+
+@contextmanager
+def _log_errors_only(library: str) -> Iterator[None]:
+    __import__(f"{library}.utils.logging")  # which sets the level once
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _without_hub_progress_bars() -> Any:
+    from huggingface_hub import utils
+
+    return ExitStack() if utils.are_progress_bars_disabled() else utils.disable_progress_bars()

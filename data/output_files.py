@@ -5,8 +5,8 @@ import os
 import time
 from pathlib import Path
 
-from data.errors import UserError
-from data.files import write_bytes
+from pipeline.data.errors import UserError
+from pipeline.data.files import write_bytes
 
 _WAIT_FOR_READER_SECONDS = 5
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from data.errors import UserError
-from data.files import key_of
-from data.video_names import VideoName
+from pipeline.data.errors import UserError
+from pipeline.data.files import key_of
+from pipeline.data.video_names import VideoName
 
 
 def video_groups(names: Iterable[str], contents: Mapping[str, str]) -> dict[str, str]:

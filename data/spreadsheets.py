@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data.choices import option_names
-from data.errors import UserError
-from data.fields import ANSWER, OPTIONS, POSITION, VIDEO, field_name, is_caption, question_fields
-from data.files import lines_of
+from pipeline.data.choices import option_names
+from pipeline.data.errors import UserError
+from pipeline.data.fields import ANSWER, OPTIONS, POSITION, VIDEO, field_name, is_caption, question_fields
+from pipeline.data.files import lines_of
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}  # that we write; any is read
 OFFICE_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from data.files import DamagedFileError, Document
+from pipeline.data.files import DamagedFileError, Document
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:

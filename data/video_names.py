@@ -10,8 +10,8 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
-from data.catalogue import VIDEO_SUFFIXES, Catalogue, Entry, HashedFile, is_preview
-from data.errors import UserError, name_some
+from pipeline.data.catalogue import VIDEO_SUFFIXES, Catalogue, Entry, HashedFile, is_preview
+from pipeline.data.errors import UserError, name_some
 
 _Parts = tuple[str, ...]
 _LEVELS_TO_SEARCH, _FOLDERS_TO_SEARCH = 3, 40
@@ -49,16 +49,8 @@ class _File:
     path: VideoName
     has_id: bool
 
-    @property
-    def depth(self) -> int:
-        """How many parts of its path lie under the folder that was extracted."""
-        return self.entry.name.count("/") + 1
-
     def has_extension_of(self, name: VideoName) -> bool:
         return not (name.extension and self.path.extension) or name.extension == self.path.extension
-
-    def is_under(self, folder: Path | None) -> bool:
-        return folder is not None and self.entry.path.startswith(os.path.join(folder, ""))  # noqa: PTH118
 
     def is_former_path(self) -> bool:
         return not self.has_id and (self.entry.is_superseded or self.entry.is_gone())
@@ -67,7 +59,10 @@ class _File:
 class VideoFinder:
     """Looks names up for one dialogue file, in time that does not grow with the number of videos."""
 
-    def __init__(self, catalogue: Catalogue, is_imported: bool, dialogue_file: Path | None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, is_imported: bool, dialogue_file: Path | None, hashed: Sequence[Entry] = ()
+    ) -> None:
+        """`hashed` are videos outside this catalogue that need not be read again to know their content."""
         self.is_imported, self.dialogue_file = is_imported, dialogue_file
         self.home = dialogue_file.parent.resolve() if dialogue_file else None
         self.files = [
@@ -78,6 +73,7 @@ class VideoFinder:
         self.guesses: dict[str, Path] = {}  # names with other folders than their file's, and the folder that was taken
         self._by_ending, self._videos_in = cache(self._index_by_ending), cache(_videos_in)
         self._real, self._folders_under = cache(Path.resolve), cache(self._video_folders_under)
+        self._known = {entry.path: entry.sources[0] for entry in [*catalogue.entries, *hashed]}
         self._is_a_rival = cache(self._is_a_rival_collection)
 
     def find_all(self, names: Iterable[str]) -> dict[str, Entry | None]:
@@ -126,12 +122,11 @@ class VideoFinder:
         videos = self._on_disk(name.within(self.home)) or [
             video for folder in self._folders_under(self.home) for video in self._on_disk(name.within(folder))
         ]
-        named = [file.entry for file in self._ending_in(replace(name, parts=name.parts[-1:]))]
-        hashes = {video.content for video in videos}
-        if agreeing := [entry for entry in named if entry.video_sha256 in hashes]:
+        stem = name.parts[-1]
+        if agreeing := [self._by_video[stem, v.content] for v in videos if (stem, v.content) in self._by_video]:
             return agreeing
-        is_checkable = all(entry.video_sha256 for entry in named)
-        return [self._by_video.get(video.content, video) for video in videos] if is_checkable else []
+        is_checkable = stem not in self._stems_without_a_hash
+        return [self._by_video.get(("", video.content), video) for video in videos] if is_checkable else []
 
     def _at_that_path(self, name: VideoName, folder: Path | None = None) -> list[Entry]:
         """The name as a path from the dialogue file. A file that is there is meant, extracted or not."""
@@ -160,13 +155,15 @@ class VideoFinder:
         former = [
             file
             for file in files
-            if file.is_former_path() and (file.is_under(self.home) or len(name.parts) > file.depth)
+            if file.is_former_path() and (file.entry.is_under(self.home) or len(name.parts) > file.entry.depth)
         ]
-        if near := [file for file in current if file.is_under(self.home)]:
-            return _best_named(near if any(file.depth <= len(name.parts) for file in near) else near + former, name)
+        if near := [file for file in current if file.entry.is_under(self.home)]:
+            return _best_named(
+                near if any(file.entry.depth <= len(name.parts) for file in near) else near + former, name
+            )
         # A video close to the dialogue file may be meant though it was never extracted.
         for top in [self.home, self.home.parent] if self.home and not self.is_imported else []:
-            if any(file.is_under(top) for file in current):
+            if any(file.entry.is_under(top) for file in current):
                 break
             if there := [entry for folder in self._folders_under(top) for entry in self._at_that_path(name, folder)]:
                 return there
@@ -201,7 +198,7 @@ class VideoFinder:
 
     def _is_of_another_collection(self, entry: Entry, name: VideoName) -> bool:
         """Whether a name that gives no more than the id would leave the dialogue file's own videos for others'."""
-        if not self.home or len(name.parts) > entry.name.count("/") + 1 or entry.path.startswith(f"{self.home}/"):
+        if not self.home or len(name.parts) > entry.depth or entry.is_under(self.home):
             return False
         return self._is_a_rival(Path(entry.path).parents[len(name.parts) - 1])
 
@@ -221,7 +218,9 @@ class VideoFinder:
 
     def _on_disk(self, path: VideoName) -> list[Entry]:
         found = self._videos_in(Path("/", *path.parts[:-1])).get(path.parts[-1], [])
-        sources = [HashedFile.of(file) for file in found if path.extension in ("", file.suffix.lower())]
+        found = [file for file in found if path.extension in ("", file.suffix.lower())]
+        sources = [HashedFile.of(file, self._known.get(str(file))) for file in found]
+        self._known |= {source.path: source for source in sources}
         return [Entry(content=source.sha256, sources=[source], name=path.parts[-1]) for source in sources]
 
     def _index_by_ending(self, length: int) -> dict[_Parts, list[_File]]:
@@ -235,7 +234,7 @@ class VideoFinder:
         index = defaultdict(list)
         for file in self.files:
             if not file.is_former_path():
-                index[file.path.parts[-file.depth :]].append(file)
+                index[file.path.parts[-file.entry.depth :]].append(file)
         return index
 
     @cached_property
@@ -247,8 +246,15 @@ class VideoFinder:
         return index
 
     @cached_property
-    def _by_video(self) -> dict[str, Entry]:
-        return {file.entry.video_sha256: file.entry for file in self.files if file.entry.video_sha256 and file.has_id}
+    def _by_video(self) -> dict[tuple[str, str], Entry]:
+        """Exported rows by their name, or by no name, and their video's hash."""
+        exported = [file for file in reversed(self.files) if file.entry.video_sha256]
+        by_stem = {(file.path.parts[-1], str(file.entry.video_sha256)): file.entry for file in exported}
+        return by_stem | {("", str(file.entry.video_sha256)): file.entry for file in exported if file.has_id}
+
+    @cached_property
+    def _stems_without_a_hash(self) -> set[str]:
+        return {file.path.parts[-1] for file in self.files if not file.entry.video_sha256}
 
     def _video_folders_under(self, top: Path) -> list[Path]:
         """Those that hold videos, level by level, until there are too many to be the layout of one project."""
@@ -264,7 +270,7 @@ class VideoFinder:
 
 def _best_named(files: Sequence[_File], name: VideoName) -> list[Entry]:
     """A file whose id is the name goes before one whose id only ends in it."""
-    return [file.entry for file in [file for file in files if file.depth <= len(name.parts)] or files]
+    return [file.entry for file in [file for file in files if file.entry.depth <= len(name.parts)] or files]
 
 
 def _videos_in(folder: Path) -> dict[str, list[Path]]:

@@ -1,1 +1,1 @@
-"""From a video file to timed feature rows."""
+"""A video file to tracks. `base.py` says what an extractor is, and `registry.py` lists them."""

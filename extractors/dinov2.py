@@ -1,34 +1,45 @@
 """Appearance for the light set: DINOv2's class token after its last layer, and after an early one."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch import nn
-from transformers import Dinov2Model
+import numpy as np
 
-from extractors.networks import read_pretrained
+from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.video.windows import Window
+from pipeline.extractors.weights import HubModel, read_pretrained
 
+SIDE = 154  # 11 patches
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
 # DINOv2 is trained to disregard colour, which people ask about. Its early layers still hold it.
 EARLY_LAYER = 3
 
 
-class Appearance(nn.Module):
-    def __init__(self, encoder: Dinov2Model) -> None:
-        super().__init__()
-        self.encoder = encoder
+class Dinov2(RowExtractor):
+    name, stream, width = "dinov2", "rgb", 768
+    weights = (HubModel("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),)
+
+    def prepare(self, window: Window) -> np.ndarray:
+        """uint8 [154, 154, 3]: the whole picture, so that what happens at its sides is seen."""
+        import cv2
+
+        return cv2.resize(window.frames[window.windowing.window // 2], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+    def load_network(self, files: Sequence[Path]) -> Any:
+        from transformers import Dinov2Model
+
+        network = read_pretrained(Dinov2Model, files[0])
         # Only the class token is wanted of the last layer, and its two large products take each token alone.
-        last = [module for name, module in encoder.named_modules() if name.endswith(".mlp")][-1]
+        last = [module for name, module in network.named_modules() if name.endswith(".mlp")][-1]
         last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+        return network
 
-    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
-        """uint8 [N, H, W, 3] -> [N, 768]"""
-        x = pictures / 255
+    def rows(self, network: Any, windows: Any) -> Any:
+        import torch
+
+        x = windows / 255
         x = (x - x.new_tensor(MEAN)) / x.new_tensor(DEVIATION)
-        output = self.encoder(pixel_values=x.permute(0, 3, 1, 2), output_hidden_states=True)
-        early = nn.functional.layer_norm(output.hidden_states[EARLY_LAYER][:, 0], [self.encoder.config.hidden_size])
+        output = network(pixel_values=x.permute(0, 3, 1, 2), output_hidden_states=True)
+        early = torch.nn.functional.layer_norm(output.hidden_states[EARLY_LAYER][:, 0], [network.config.hidden_size])
         return torch.cat([output.last_hidden_state[:, 0], early], dim=1)
-
-
-def load(path: Path) -> Appearance:
-    return Appearance(read_pretrained(Dinov2Model, path)).eval()

@@ -1,35 +1,60 @@
 """Sound for the light set: the mean of Whisper's encoder states over a window."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch import nn
-from transformers import WhisperFeatureExtractor, WhisperModel
+import numpy as np
 
-from extractors.networks import read_pretrained
-from extractors.windows import SAMPLE_RATE
+from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.video.windows import SAMPLE_RATE, Window
+from pipeline.extractors.weights import HubModel, read_pretrained
 
-_SAMPLES_PER_STATE = 320
+PATCH_SAMPLES = 10_240  # one default window
+FFT_SAMPLES, HOP_SAMPLES, MEL_BANDS = 400, 160, 80
+DYNAMIC_RANGE_DECADES = 8
 
 
-class Hearing(nn.Module):
-    def __init__(self, model: WhisperModel) -> None:
-        super().__init__()
-        self.encoder = model.encoder
-        self.positions = model.encoder.embed_positions.weight
-        self.front_end = WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
+class WhisperEncoder(RowExtractor):
+    name, stream, width = "whisper", "audio", 384
+    weights = (HubModel("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"),)
+    needs_frames = False
 
-    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+    def prepare(self, window: Window) -> np.ndarray:
+        return window.patches(PATCH_SAMPLES)
+
+    def load_network(self, files: Sequence[Path]) -> Any:
+        from transformers import WhisperModel
+
+        return read_pretrained(WhisperModel, files[0]).encoder
+
+    def rows(self, network: Any, windows: Any) -> Any:
         """[N, patches, samples] -> [N, 384]"""
+        level = mel_power(windows.flatten(0, 1), HOP_SAMPLES)[..., :-1].clamp(min=1e-10).log10()
+        hidden = first_states(network, level, DYNAMIC_RANGE_DECADES)
         # Whisper expects 30 s. Given only the patch, it costs a fiftieth and a row hears only its own time.
-        states = patches.shape[-1] // _SAMPLES_PER_STATE
-        self.encoder.config.max_source_positions = states
-        self.encoder.embed_positions = nn.Embedding.from_pretrained(self.positions[:states])
-        waveforms = patches.flatten(0, 1).cpu().numpy()
-        mel = self.front_end(waveforms, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
-        hidden = self.encoder(mel.input_features.to(patches.device)).last_hidden_state
-        return hidden.unflatten(0, patches.shape[:2]).mean(dim=(1, 2))
+        hidden = hidden + network.embed_positions.weight[: hidden.shape[1]]
+        for layer in network.layers:
+            hidden = layer(hidden, None)
+        return network.layer_norm(hidden).unflatten(0, windows.shape[:2]).mean(dim=(1, 2))
 
 
-def load(path: Path) -> Hearing:
-    return Hearing(read_pretrained(WhisperModel, path)).eval()
+def mel_power(sound: Any, hop_samples: int) -> Any:
+    """[N, samples] -> [N, bands, frames], with Whisper's filters."""
+    import torch
+    from torchaudio.functional import melscale_fbanks, spectrogram
+
+    window = torch.hann_window(FFT_SAMPLES, device=sound.device)
+    filters = melscale_fbanks(FFT_SAMPLES // 2 + 1, 0, SAMPLE_RATE / 2, MEL_BANDS, SAMPLE_RATE, "slaney", "slaney")
+    with torch.autocast(sound.device.type, enabled=False):  # quiet sound is below float16's range
+        return filters.T.to(sound.device) @ spectrogram(
+            sound, 0, window, FFT_SAMPLES, hop_samples, FFT_SAMPLES, 2, False
+        )
+
+
+def first_states(encoder: Any, level: Any, dynamic_range_decades: float) -> Any:
+    """The log10 of `mel_power` -> [N, frames / 2, 384]: scaled as Whisper does it, and through its two convolutions."""
+    from torch.nn.functional import gelu
+
+    scaled = (level.maximum(level.amax(dim=(1, 2), keepdim=True) - dynamic_range_decades) + 4) / 4
+    return gelu(encoder.conv2(gelu(encoder.conv1(scaled)))).mT

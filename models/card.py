@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from data.errors import UserError
-from data.features import FeatureSet
-from data.files import Document, file_sha256, key_of
-from models.settings import DecodeSettings, StoredSettings
-from models.text_style import TextStyle
+from pipeline.data.errors import UserError
+from pipeline.data.features import FeatureSet
+from pipeline.data.files import Document, file_sha256, key_of
+from pipeline.models.settings import DecodeSettings, StoredSettings
+from pipeline.models.text_style import TextStyle
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -21,7 +21,7 @@ _BACKBONE_FILES = ("config.json", "tokenizer*.json", "*_tokens*.json", "vocab.*"
 
 
 class Pretrained(BaseModel, frozen=True):
-    """The backbone that a LoRA model's folder does not hold."""
+    """The backbone that a fine-tuned model's folder does not hold."""
 
     name: str  # a Hugging Face repository, or an absolute path
     revision: str | None
@@ -40,9 +40,21 @@ class ModelCard(Document):
     decode: dict[str, Any] = {}  # the [decode] table of the recipe that it was trained with
     files: dict[str, str] | None = None  # `backbone_file_keys` of the folder as it was saved
 
+    @property
+    def reads_frames(self) -> bool:
+        """Whether its backbone is a vision-language model."""
+        return bool(self.feature_set and self.feature_set.frame_tokens)
+
+    @property
+    def backbone(self) -> tuple[str, str | None]:
+        """Its name, and the commit if that is fixed: a vision-language model is the one that made the frame tokens."""
+        spec = self.feature_set.frame_tokens if self.feature_set else None
+        return (spec.model, spec.revision) if spec and spec.model else (self.settings.backbone, None)
+
     def decoding(self, chosen: DecodeSettings) -> DecodeSettings:
         """The recipe's settings, under those that were chosen expressly."""
-        return DecodeSettings(**self.decode | chosen.model_dump(exclude_unset=True))
+        given = chosen.model_dump(exclude_unset=True)
+        return DecodeSettings(**self.decode | ({"method": "beam"} if "beams" in given else {}) | given)
 
     def require_own_files(self, folder: Path) -> None:
         """Another tokeniser or configuration usually loads without complaint, and the answers are then nonsense."""

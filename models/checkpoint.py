@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from safetensors.torch import load_file, save_file
 
-from data.errors import UserError
-from data.files import key_of, replacing
-from data.tensor_files import TensorHeader
-from models.model import arrays_of
-from models.trainer import Trainer
+from pipeline.data.errors import UserError
+from pipeline.data.files import key_of, replacing
+from pipeline.data.tensor_files import TensorHeader
+from pipeline.models.model import arrays_of
+from pipeline.models.trainer import Trainer
 
 
 class _Header(TensorHeader):

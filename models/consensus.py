@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from data.dialogues import Dialogue, Turn
+from pipeline.data.dialogues import Dialogue, Turn
 
 _ORDERS = (1, 2, 3, 4)
 _MIN_REFERENCES = 3  # two agree with each other equally

@@ -1,4 +1,4 @@
-"""Beam search, greedy search and nucleus sampling, batched, over a key-value cache."""
+"""Beam search, greedy search and nucleus sampling, batched, over a KV cache."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from models.network import DialogueNetwork
-from models.packing import Batch, Tree, collate
-from models.settings import DecodeSettings
+from pipeline.models.backbones.base import DialogueNetwork
+from pipeline.models.packing import Batch, Tree, collate
+from pipeline.models.settings import DecodeSettings
 
 
 @dataclass
@@ -20,8 +20,8 @@ class Decoded:
     is_cut_off: bool = False  # the model would have gone on past `max_tokens`
 
 
-class PromptMemory:
-    """The cache of the last prompt about one video. A follow-up encodes only what differs from it."""
+class KvCache:
+    """The keys and values of the last prompt about one video. A follow-up encodes only what differs from it."""
 
     def __init__(self) -> None:
         self.cache = DynamicCache()
@@ -61,11 +61,11 @@ class _Continuations:
     So the prompt is encoded once, and the cache is never copied for a beam or reordered.
     """
 
-    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree], memory: PromptMemory | None) -> None:
-        assert memory is None or len(prompts) == 1
+    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree], kv_cache: KvCache | None) -> None:
+        assert kv_cache is None or len(prompts) == 1
         self.network = network
-        if memory:
-            self.cache, start = memory.take(prompts[0])
+        if kv_cache:
+            self.cache, start = kv_cache.take(prompts[0])
             known, batch = [start], collate(prompts).after(start)
         else:
             self.cache, known, batch = _after_videos(network, prompts)
@@ -73,8 +73,8 @@ class _Continuations:
         self.alive = torch.arange(len(prompts), device=network.device)  # indices into `prompts`
         ends = self.alive.new_tensor([len(prompt) - 1 - start for prompt, start in zip(prompts, known, strict=True)])
         self.hidden = network(batch, self.cache)[self.alive, ends][:, None]  # [B, hypotheses, H]
-        if memory:
-            memory.tokens = prompts[0].tokens
+        if kv_cache:
+            kv_cache.tokens = prompts[0].tokens
         self.visible = batch.visible[self.alive, ends][:, None]  # [B, hypotheses, S]
         self.segments = batch.segments[self.alive, ends][:, None]
         self.positions = batch.positions[self.alive, ends][:, None]
@@ -103,11 +103,11 @@ def decode(
     prompts: Sequence[Tree],
     eos: int,
     settings: DecodeSettings,
-    memory: PromptMemory | None = None,
+    kv_cache: KvCache | None = None,
 ) -> list[Decoded]:
     """For each prompt, from 1 to `max_tokens` tokens."""
     search = _beam_search if settings.method == "beam" else _single_path
-    return search(_Continuations(network, prompts, memory), prompts, eos, settings)
+    return search(_Continuations(network, prompts, kv_cache), prompts, eos, settings)
 
 
 def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[Decoded]:

@@ -3,16 +3,20 @@
 A pretrained model already uses the words in its context, so it uses such rows from its first steps.
 """
 
+import math
 import re
 import string
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 
 import numpy as np
 import torch
 
-from models.video_embedder import VideoEmbedder
+from pipeline.data.dialogues import Dialogue
+from pipeline.data.files import key_of
+from pipeline.models.model import DialogueModel
+from pipeline.models.video_embedder import VideoEmbedder
 
 # Words -> [words, D], in the space of the first stream's rows.
 EncodeWords = Callable[[Sequence[str]], np.ndarray]
@@ -25,6 +29,39 @@ _RIDGES = tuple(2.0**power for power in range(-2, 9))  # beside a variance of 1 
 _MEAN_KERNEL = 1e3  # a constant in the kernel stands for the mean, which must be left out with a video too
 _MAX_ENCODED_WORDS = 2400
 _MIN_VIDEOS_OF_WORD = 3
+
+
+@torch.no_grad()
+def start_embedder(
+    model: DialogueModel,
+    dialogues: Sequence[Dialogue],
+    rows_of: Callable[[str], np.ndarray],
+    encode_words: EncodeWords | None = None,
+) -> dict[str, np.ndarray]:
+    """Give the video embedder its statistics and starting values, from the training data.
+
+    Returns the leave-one-out offset of each video that the starting values were fitted to.
+    """
+    embedder = model.network.video
+    assert embedder is not None
+    said: dict[str, list[str]] = defaultdict(list)
+    for dialogue in dialogues:
+        said[dialogue.video] += [dialogue.caption, *(text for turn in dialogue.turns for text in turn.answers)]
+    embedder.fit(model.fitted_rows(rows_of(video)) for video in said)
+    if model.card.settings.embedder_start != "words":
+        return {}
+    # Some backbones scale their embeddings, so this is not the table itself.
+    words = model.network.backbone.get_input_embeddings()(torch.arange(model.network.vocabulary_size))
+    usual, sample = words.mean(dim=0), sorted(said, key=key_of)[:MAX_VIDEOS]
+
+    def embed(word: str) -> torch.Tensor:
+        tokens = list(model.builder.words(word))
+        return (words[tokens] - usual).sum(dim=0) / math.sqrt(max(1, len(tokens)))
+
+    videos = (model.fitted_rows(rows_of(video)) for video in sample)
+    shares = [word_shares(said[video]) for video in sample]
+    offsets = aim_at_words(embedder, videos, shares, embed, 2 * float(words.std()), encode_words)
+    return dict(zip(sample, offsets, strict=True))
 
 
 def word_shares(texts: Iterable[str]) -> dict[str, float]:

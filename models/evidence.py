@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from data.dialogues import Turn
-from data.features import STREAMS, Features, Stream
-from models.losses import summed_losses
-from models.model import DialogueModel
-from models.packing import merge
-from models.sequence import recent
+from pipeline.data.dialogues import Turn
+from pipeline.data.features import Features, Stream
+from pipeline.models.losses import summed_losses
+from pipeline.models.model import DialogueModel
+from pipeline.models.packing import merge
+from pipeline.models.sequence import recent
 
 MAX_SPANS = 12
 NOTABLE_DROP = 0.1  # about a tenth of the answer's probability
@@ -50,7 +50,7 @@ def find_evidence(model: DialogueModel, features: Features, caption: str, turns:
     history = recent(turns[:-1], model.card.settings.history)
     example = model.builder.response(len(model.fitted_rows(features.rows)), caption, history, turns[-1])
     usual, edges = model.network.video.mean.numpy(force=True), np.cumsum([0, *model.card.feature_set.widths])
-    streams = [stream for stream in STREAMS if stream in model.card.feature_set.streams]
+    streams = model.card.feature_set.order
     columns = dict(zip(streams, map(slice, edges, edges[1:]), strict=False))
 
     def loss(hidden_rows: slice, hidden_columns: slice) -> float:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from data.dialogues import Dialogue, Turn
-from models.consensus import with_consensus_weights
-from models.settings import TrainSettings
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.models.consensus import with_consensus_weights
+from pipeline.models.settings import TrainSettings
 
 
 def grouped(dialogues: Sequence[Dialogue], settings: TrainSettings) -> list[Dialogue]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from data.dialogues import Dialogue, Turn
-from models.network import DialogueNetwork
-from models.packing import Target, Tree, collate, row_index
-from models.sequence import Example, SequenceBuilder, recent
-from models.settings import Task, TrainSettings
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.models.backbones.base import DialogueNetwork
+from pipeline.models.backbones.causal import CausalNetwork
+from pipeline.models.packing import Target, Tree, collate, row_index
+from pipeline.models.sequence import Example, SequenceBuilder, recent
+from pipeline.models.settings import Task, TrainSettings
 
 _LENGTH_MULTIPLE = 16  # a CPU compiles kernels for each new shape
 
@@ -62,7 +63,7 @@ def target_losses(network: DialogueNetwork, trees: Sequence[Tree]) -> dict[Task,
         places = torch.tensor([(index, t.node, t.token) for index, t in targets], device=network.device)
         items, nodes, tokens = places.T
         if task == "vasm":
-            assert network.video is not None
+            assert isinstance(network, CausalNetwork) and network.video is not None
             wanted = network.video.standardise(batch.rows[items, row_index(tokens)])
             losses[task] = (network.predict_rows(hidden[items, nodes]) - wanted).square().mean(dim=1)
         else:

@@ -1,4 +1,4 @@
-"""Shared work: examples that start alike are merged into a prefix tree and encoded once.
+"""Sequence packing: examples that start alike are merged into a prefix tree and encoded once.
 
 A node keeps the position it had in its examples and attends only to its ancestors, so its hidden state,
 and with it every loss and gradient, is that of the separate examples.
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from models.sequence import FIRST_ROW, Example
-from models.settings import Task
+from pipeline.models.sequence import FIRST_ROW, Example
+from pipeline.models.settings import Task
 
 MAX_TREE_NODES = 2048  # attention is quadratic, so a very long dialogue becomes several trees
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.dialogues import Dialogue
-from models.settings import TrainSettings
+from pipeline.data.dialogues import Dialogue
+from pipeline.models.settings import TrainSettings
 
 _PAPER_BATCH_ANSWERS = 32
 _PAPER_EPOCHS = 4

@@ -10,10 +10,11 @@ from functools import lru_cache
 
 from transformers import PreTrainedTokenizerBase
 
-from data.dialogues import MAX_TEXT_CHARACTERS, Turn
-from data.errors import UserError
-from models.settings import MAX_ANSWER_TOKENS, Task
-from models.text_style import TextStyle, to_model
+from pipeline.data.answers import CUT_OFF
+from pipeline.data.dialogues import MAX_TEXT_CHARACTERS, Turn
+from pipeline.data.errors import UserError
+from pipeline.models.settings import MAX_ANSWER_TOKENS, Task
+from pipeline.models.text_style import TextStyle, to_model
 
 
 class Segment(IntEnum):
@@ -69,19 +70,16 @@ class SequenceBuilder:
         self.style, self.question_marks = style, question_marks
         self.eos: int = tokenizer.eos_token_id
         self.answer_room = min(MAX_ANSWER_TOKENS, context // 8)
-        self.words = lru_cache(maxsize=256)(self._words)  # a dialogue's examples repeat its texts
+        self.encode = lru_cache(maxsize=256)(self._encode)  # a dialogue's examples repeat its texts
 
     def prompt(self, row_count: int, caption: str, history: Sequence[Turn], question: str) -> Example:
         """All that precedes an answer. To fit, the oldest turns go first, then the caption's end."""
         example = self._start()
         example.add_video(row_count)
-        asked = self._asked(question)
+        asked = self.words(self.as_asked(question))
         room = self.context - self.answer_room - len(example) - 2
         if len(asked) > room:
-            raise UserError(
-                f'The question "{question[:40]}..." has {len(asked)} tokens, and the model has room for '
-                f"{max(room, 0)}. Shorten it."
-            )
+            raise question_too_long(question, len(asked), room)
         self._add_text(example, caption, history, room - len(asked))
         example.add(Segment.USER1, asked)
         example.add(Segment.USER2)
@@ -108,22 +106,27 @@ class SequenceBuilder:
         example.targets = {p: example.tokens[p + 1] for p in range(len(example) - row_count, len(example) - 1)}
         return example
 
-    def text(self, tokens: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)).strip()
+    def reply(self, tokens: Sequence[int], is_cut_off: bool) -> str:
+        text = str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+        return text.strip() + CUT_OFF * is_cut_off
+
+    def words(self, text: str) -> tuple[int, ...]:
+        return self.encode(f" {styled}") if (styled := self.styled(text)) else ()
+
+    def styled(self, text: str) -> str:
+        if len(text) > 2 * MAX_TEXT_CHARACTERS + 1:  # a caption and a summary
+            raise UserError(f'The text "{text[:40]}..." is over the limit of {MAX_TEXT_CHARACTERS:,} characters.')
+        return to_model(text, self.style)
+
+    def as_asked(self, question: str) -> str:
+        return question if self.question_marks else question.rstrip("? ")
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        # With its special tokens split, a typed "<|endoftext|>" or "<image>" stays text.
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
 
     def _start(self, task: Task = "rlm") -> Example:
         return Example(list(self.opening), [Segment.CAPTION] * len(self.opening), task)
-
-    def _asked(self, question: str) -> tuple[int, ...]:
-        return self.words(question if self.question_marks else question.rstrip("? "))
-
-    def _words(self, text: str) -> tuple[int, ...]:
-        if len(text) > 2 * MAX_TEXT_CHARACTERS + 1:  # a caption and a summary
-            raise UserError(f'The text "{text[:40]}..." is over the limit of {MAX_TEXT_CHARACTERS:,} characters.')
-        text = to_model(text, self.style)
-        # With its special tokens split, a typed "<|endoftext|>" stays text.
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return tuple(self.tokenizer.encode(f" {text}", **options)) if text else ()
 
     def _add_text(self, example: Example, caption: str, history: Sequence[Turn], room: int) -> None:
         if described := self.words(caption)[: max(0, room - 2)]:
@@ -131,7 +134,7 @@ class SequenceBuilder:
             room -= len(described) + 2
         kept: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
         for turn in reversed(history):
-            asked, answered = self._asked(turn.question), self.words(turn.answer)
+            asked, answered = self.words(self.as_asked(turn.question)), self.words(turn.answer)
             room -= len(asked) + len(answered) + 2
             if room < 0:
                 break
@@ -148,6 +151,12 @@ class SequenceBuilder:
         example.tokens += targets[:-1]
         example.segments += example.segments[-1:] * (len(targets) - 1)
         return example
+
+
+def question_too_long(question: str, tokens: int, room: int) -> UserError:
+    return UserError(
+        f'The question "{question[:40]}..." has {tokens} tokens, and the model has room for {max(room, 0)}. Shorten it.'
+    )
 
 
 def recent(turns: Sequence[Turn], count: int) -> Sequence[Turn]:

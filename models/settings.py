@@ -11,6 +11,7 @@ Method = Literal["beam", "greedy", "nucleus"]
 DecodePrecision = Literal["float32", "auto"]
 
 MAX_ANSWER_TOKENS = 128
+DEFAULT_FRAMES = 4
 
 
 class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -24,6 +25,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     references: Literal["all", "consensus", "first"] = "all"  # "consensus": all, weighted by their agreement
     group_answers: int = Field(12, ge=0)  # the most independent answers that share a clip's encoding; 0: as filed
     max_rows: int = Field(128, ge=1, le=512)
+    frames: int = Field(DEFAULT_FRAMES, ge=1, le=16)  # that a vision-language model sees; twice as many if long
     caption_dropout: float = Field(0.5, ge=0, le=1)  # applies to "text+video" and "text"
 
     loss_per: Literal["token", "answer"] = "token"  # "answer": a long answer counts no more than a short one

@@ -9,17 +9,16 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
-from data.dialogues import Dialogue
-from data.errors import UserError
-from data.tensor_files import checksum
-from models.backbone import recompute_activations
-from models.losses import examples_of, summed_losses, target_counts
-from models.model import DialogueModel, arrays_of
-from models.packing import Tree, group_by_size, merge
-from models.schedule import Schedule
-from models.settings import Task
-from models.sharing import own_share, sum_gradients, summed
-from models.thin_products import is_bfloat16_cpu
+from pipeline.data.dialogues import Dialogue
+from pipeline.data.errors import UserError
+from pipeline.data.packed_weights import is_bfloat16_cpu
+from pipeline.data.tensor_files import checksum
+from pipeline.models.distributed import ProcessGroup
+from pipeline.models.losses import examples_of, summed_losses, target_counts
+from pipeline.models.model import DialogueModel, arrays_of
+from pipeline.models.packing import Tree, group_by_size, merge
+from pipeline.models.schedule import Schedule
+from pipeline.models.settings import Task
 
 _MAX_GRADIENT_NORM = 1.0
 # Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
@@ -45,20 +44,21 @@ class Trainer:
         rows_of: Callable[[str], np.ndarray] | None,
         device: torch.device,
         offsets: Mapping[str, np.ndarray] | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
         """`offsets` are added to the training videos' projected rows; see `aim_at_words`."""
-        self.offsets = offsets or {}
+        self.offsets, self.group = offsets or {}, group or ProcessGroup()
         self.model, self.schedule, self.rows_of = model, schedule, rows_of
         self.settings = settings = model.card.settings
         frozen = (p for p in model.network.parameters() if not p.requires_grad)  # with LoRA, the whole backbone
         self.frozen_checksum = model.card.pretrained.checksum if model.card.pretrained else checksum(arrays_of(frozen))
         precision = _mixed_precision(settings.precision, device)
         if settings.lora_rank and precision != "no":
-            from models.lora import narrow_frozen_layers
+            from pipeline.models.backbones.lora import narrow_frozen_layers
 
             narrow_frozen_layers(model.network.backbone, torch.bfloat16 if precision == "bf16" else torch.float16)
         if settings.gradient_checkpointing:
-            recompute_activations(model.network.backbone)
+            model.network.enable_gradient_checkpointing()
         self.network = model.network.to(device)
         self.parameters = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
         self.rates = [settings.learning_rate, settings.new_layer_rate]
@@ -73,21 +73,21 @@ class Trainer:
         self.usual_attention = self.network.backbone.config._attn_implementation
 
     def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
-        seeds = np.random.SeedSequence([self.settings.seed, step]).generate_state(self.accelerator.num_processes)
-        torch.manual_seed(int(seeds[self.accelerator.process_index]))
+        seeds = np.random.SeedSequence([self.settings.seed, step]).generate_state(self.group.world_size)
+        torch.manual_seed(int(seeds[self.group.rank]))
         self.network.train()
-        batch = own_share(self.accelerator, self.schedule.batch(step))
+        batch = self.group.shard(self.schedule.batch(step))
         trees = self._trees((dialogues[index], caption) for index, caption in batch)
-        counts = summed(target_counts(trees))
+        counts = self.group.sum(target_counts(trees))
         while (own_means := self._backward(trees, counts)) is None:
             self.pass_positions //= 2
             self.adam.zero_grad()
-        means = summed(own_means)
+        means = self.group.sum(own_means)
         _require_finite(means.values(), f"loss at step {step + 1}")
         if counts:
             if not trees:  # the loss scaler must have seen a backward pass
-                self.accelerator.backward(0 * self.network.markers.sum())
-            sum_gradients(self.accelerator, list(self.parameters.values()))
+                self.accelerator.backward(0 * next(iter(self.parameters.values())).sum())
+            self.group.sum_gradients(list(self.parameters.values()))
             for group, rate in zip(self.adam.param_groups, self.rates, strict=True):
                 group["lr"] = rate * self.schedule.rate_factor(step)
             norm = self.accelerator.clip_grad_norm_(list(self.parameters.values()), _MAX_GRADIENT_NORM)
@@ -108,17 +108,17 @@ class Trainer:
         items = [(d, way) for d in dialogues for way in (ways if d.caption else ways[:1])]
         totals: dict[Task, float] = defaultdict(float)
         counts: dict[Task, float] = defaultdict(float)
-        group = _VALIDATION_GROUP * self.accelerator.num_processes
-        for first in range(0, len(items), group):
+        size = _VALIDATION_GROUP * self.group.world_size
+        for first in range(0, len(items), size):
             if is_stopped():
                 return None
-            trees = self._trees(own_share(self.accelerator, items[first : first + group]))
+            trees = self._trees(self.group.shard(items[first : first + size]))
             for task, count in target_counts(trees).items():
                 counts[task] += count
             for losses in self._passes(trees):
                 for task, loss in losses.items():
                     totals[task] += loss.item()
-        totals, counts = summed(totals), summed(counts)
+        totals, counts = self.group.sum(totals), self.group.sum(counts)
         _require_finite(totals.values(), "validation loss")
         return {task: totals[task] / counts[task] for task in totals}
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from data.errors import UserError, first_problem, name_some
-from data.files import read_text
-from models.settings import DecodeSettings, TrainSettings
+from pipeline.data.errors import UserError, first_problem, name_some
+from pipeline.data.files import read_text
+from pipeline.models.settings import DecodeSettings, TrainSettings
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
 _PACKAGED = Path(str(files("pipeline.recipes")))
@@ -28,10 +28,6 @@ class Recipe(BaseModel, extra="forbid"):
 
     def decode_settings(self) -> DecodeSettings:
         return validated(DecodeSettings, self.decode)
-
-
-def given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
 
 
 def validated(schema: type[_Settings], values: dict[str, Any], source: str = "Setting") -> _Settings:
@@ -53,10 +49,10 @@ def read_toml(schema: type[_Settings], name: str, folder: Path) -> tuple[_Settin
         raise UserError(f"{path} is not valid TOML: {error}.") from error
 
 
-def read_recipe(name: str | None, folder: Path = Path(), _seen: tuple[str, ...] = ()) -> Recipe:
+def read_recipe(name: Path | str | None, folder: Path = Path(), _seen: tuple[object, ...] = ()) -> Recipe:
     if name is None:
         return Recipe()
     if name in _seen:
         raise UserError(f"The recipe {name} extends itself.")
-    recipe, folder = read_toml(Recipe, name, folder)
+    recipe, folder = read_toml(Recipe, str(name), folder)
     return read_recipe(recipe.extends, folder, (*_seen, name)).under(recipe)

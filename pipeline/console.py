@@ -1,13 +1,13 @@
-"""What the user sees: results on standard output, progress on standard error."""
+"""Notes and progress. Notes go to the logger `pipeline`; nothing reaches standard error before `show_progress`."""
 
-import json
+import logging
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -24,34 +24,28 @@ def harmless(text: str) -> str:
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _errors.print(harmless(record.getMessage()))
+
+
+_log, _handler = logging.getLogger("pipeline"), _ToStandardError()
+
+
+def show_progress(shown: bool = True) -> None:
+    """Print notes and progress bars to standard error from now on, as the commands do; or no longer."""
+    (_log.addHandler if shown else _log.removeHandler)(_handler)
+    _log.setLevel(logging.INFO if shown else logging.NOTSET)
+    _log.propagate = not shown
+
+
 def note(text: str) -> None:
-    _errors.print(harmless(text))
-
-
-def show(text: str = "") -> None:
-    print(harmless(text), flush=True)
-
-
-def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=1), flush=True)
-
-
-def result(as_json: bool, value: Any, text: str) -> None:
-    if as_json:
-        show_json(value)
-    else:
-        show(text)
+    _log.info(text)
 
 
 def note_failures(causes: dict[str, str]) -> None:
     for path, cause in causes.items():
         note(f"Failed {path}: {cause}.")
-
-
-def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def count(number: int, noun: str) -> str:
@@ -63,13 +57,14 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def silence() -> Iterator[None]:
+def silence(is_silent: bool) -> Iterator[None]:
     """No notes and no progress within the block."""
-    _errors.quiet = True
+    level = _log.level
+    _log.setLevel(logging.WARNING if is_silent else level)
     try:
         yield
     finally:
-        _errors.quiet = False
+        _log.setLevel(level)
 
 
 @contextmanager
@@ -89,7 +84,8 @@ class Meter:
         self.title, self.total, self.first = title, total, done
         self.started = self.logged = time.monotonic()
         columns = (TextColumn(title, markup=False), BarColumn(20), TextColumn("{task.description}", markup=False))
-        self.bar = Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal)
+        self.is_bar = _errors.is_terminal and _handler in _log.handlers and _log.isEnabledFor(logging.INFO)
+        self.bar = Progress(*columns, console=_errors, transient=True, disable=not self.is_bar)
         self.task = self.bar.add_task("", total=total, completed=done)
 
     def __enter__(self) -> Self:
@@ -97,7 +93,7 @@ class Meter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if _errors.is_terminal:
+        if self.is_bar:
             self.bar.stop()
 
     @property
@@ -110,6 +106,6 @@ class Meter:
         if done > self.first:
             detail += f", {clock(self.seconds * max(0, self.total - done) / (done - self.first))} left"
         self.bar.update(self.task, completed=done, total=self.total, description=harmless(detail))
-        if not _errors.is_terminal and time.monotonic() - self.logged > _LOG_EVERY_SECONDS:
+        if not self.is_bar and time.monotonic() - self.logged > _LOG_EVERY_SECONDS:
             self.logged = time.monotonic()
             note(f"{self.title}: {detail}")

@@ -3,11 +3,13 @@
 import shlex
 from importlib.util import find_spec
 
-from data.errors import UserError
+from pipeline.data.errors import UserError
 
 REQUIREMENTS = {"gradio": "gradio>=6.34,<7", "ray": "ray>=2.61,<3", "pytorchvideo": "pytorchvideo>=0.1.5"}
 
 
 def require_extra(module: str | None, purpose: str) -> None:
     if module and not find_spec(module):
-        raise UserError(f"{purpose} needs one more package. Run `pip install {shlex.quote(REQUIREMENTS[module])}`.")
+        raise UserError(
+            f"{purpose} needs one more package. Run `pip install {shlex.quote(REQUIREMENTS.get(module, module))}`."
+        )

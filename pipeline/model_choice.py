@@ -1,11 +1,11 @@
-"""Which trained model answers, when `--run` names one and when it does not."""
+"""Which model answers, when `--run` names one and when it does not."""
 
 from pathlib import Path
 
-from data.errors import UserError, name_some
-from models.card import CARD_FILE
 from pipeline import console
-from pipeline.runs import Run, all_runs
+from pipeline.data.errors import UserError, name_some
+from pipeline.models.card import CARD_FILE
+from pipeline.training.runs import STARTER, Run, all_runs
 from pipeline.workspace import Workspace
 
 
@@ -21,8 +21,21 @@ def usable_runs(workspace: Workspace, subject: Path | None = None) -> list[Run]:
     return sorted(newest_first, key=lambda run: (run.is_demo() != for_demo, run.state()))
 
 
-def find_model(workspace: Workspace, name: str | None, subject: Path | None = None) -> Path:
-    """The model folder for `--run`: a run's name, or the path of a model from anywhere. Says which it is."""
+def model_choices(workspace: Workspace) -> dict[str, str]:
+    usable = {run.name: f"The run {run.describe()} answers." for run in usable_runs(workspace)}
+    others = {run.name: f"The run {run.describe()} answers." for run in all_runs(workspace) if run.has_model()}
+    return usable | {STARTER: "The pretrained starter model answers, and is often wrong."} | others
+
+
+def is_starter(workspace: Workspace, name: str | None) -> bool:
+    """Unless the user has trained a run of that name."""
+    return name == STARTER and not Run(workspace.run_folder(STARTER)).has_work()
+
+
+def find_model(workspace: Workspace, name: str | None, subject: Path | None) -> Path | None:
+    """The folder for `--run`, a run's name or the path of a model from anywhere; None for the starter. Says which."""
+    if is_starter(workspace, name) or not (name or usable_runs(workspace, subject)):
+        return None
     trained = {run.name: run for run in all_runs(workspace) if run.has_model()}
     if run := trained.get(name) if name else next(iter(usable_runs(workspace, subject)), None):
         last = trained.get(workspace.memory.run or "")
@@ -34,14 +47,11 @@ def find_model(workspace: Workspace, name: str | None, subject: Path | None = No
         if (folder / CARD_FILE).is_file():
             console.note(f"Answering with the model in {folder}.")
             return folder
-    if name and trained:
-        raise UserError(f"Choose a trained run with --run; {workspace.root} has {name_some(trained, 10)}.")
     if trained:
         raise UserError(
-            f"The only model in {workspace.root} is the demo's, which knows nothing but its shapes.\n"
-            f"Run `{workspace.train_command()}`, or pass --run {next(iter(trained))}."
+            f"Choose a trained run with --run, or {STARTER}; {workspace.root} has {name_some(trained, 10)}."
         )
     raise UserError(
-        f"There is no trained model {f'named {name} ' if name else ''}in {workspace.root}. "
-        f"Run `{workspace.train_command()}` after `extract`, or `pipeline demo` to try the whole pipeline."
+        f"There is no trained model named {name} in {workspace.root}. "
+        f"Run `{workspace.train_command()}` after `extract`, or pass --run {STARTER}."
     )

@@ -12,14 +12,13 @@ from typing import ClassVar
 
 from filelock import FileLock, Timeout
 
-from data.catalogue import Catalogue, HashedFile
-from data.errors import UserError, name_some
-from data.features import FeatureSet
-from data.files import Document, remove_partials, write_json
-from data.store import FeatureStore
-from data.video_names import dialogs_in
-from pipeline.catalogue_file import read_catalogue, write_catalogue
-from pipeline.relocation import Move, guess_former_location
+from pipeline.data.catalogue import Catalogue, HashedFile
+from pipeline.data.errors import UserError, name_some
+from pipeline.data.features import FeatureSet
+from pipeline.data.files import Document, remove_partials, write_json
+from pipeline.data.relocation import Move, guess_former_location
+from pipeline.data.store import FeatureStore
+from pipeline.data.video_names import dialogs_in
 
 DEFAULT_FOLDER = Path("work")
 _FOLDER_KEYS = ("videos", "videos_with_dialogs")
@@ -38,6 +37,7 @@ class Memory(Document):
     run: str | None = None
     vision_model: str | None = None
     speech_model: str | None = None
+    language: str | None = None  # of the last transcripts, for `status` and `export`
 
 
 def folder_name(name: str) -> str:
@@ -64,6 +64,8 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    # In a dry run, which writes nothing: what would have been downloaded, with its bytes if they are known.
+    skipped_downloads: dict[str, int | None] | None = None
 
     @property
     def features(self) -> Path:
@@ -89,7 +91,7 @@ class Workspace:
     def remember(self, **changes: object) -> None:
         """Also brings every stored path up to date, if the workspace has moved."""
         changes["location"] = str(self.root.resolve())
-        if self.memory.model_copy(update=changes) != self._stored_memory():
+        if self.skipped_downloads is None and self.memory.model_copy(update=changes) != self._stored_memory():
             self.root.mkdir(parents=True, exist_ok=True)
             with FileLock(self.root / ".lock"):
                 if move := self._move():
@@ -110,14 +112,14 @@ class Workspace:
 
     @cached_property
     def _guessed_location(self) -> Path:
-        catalogues = map(read_catalogue, self.features.glob("videos*.json"))
+        catalogues = map(Catalogue.load, self.features.glob("videos*.json"))
         guesses = (guess_former_location(self.root.resolve(), catalogue) for catalogue in catalogues)
         return next((guess for guess in guesses if guess != self.root.resolve()), self.root.resolve())
 
     def _rewrite_paths(self, move: Move) -> None:
         for path in self.features.glob("videos*.json"):
-            move.apply_to(catalogue := read_catalogue(path))
-            write_catalogue(path, catalogue)
+            move.apply_to(catalogue := Catalogue.load(path))
+            catalogue.save(path)
         for path in self.runs.glob("*/run.json"):
             with suppress(ValueError):  # a damaged record is reported when it is needed
                 remove_partials(path.parent)
@@ -138,13 +140,13 @@ class Workspace:
         return self.features / f"{name}.json"
 
     def catalogue(self, feature_set: FeatureSet | None = None) -> Catalogue:
-        catalogue = read_catalogue(self.catalogue_path(feature_set))
+        catalogue = Catalogue.load(self.catalogue_path(feature_set))
         if move := self._move():
             move.apply_to(catalogue)
         return catalogue
 
     def feature_sets(self) -> dict[str, FeatureSet]:
-        return {store.feature_set.key: store.feature_set for store in FeatureStore.all_under(self.features)}
+        return {known.key: known for known in FeatureStore.sets_under(self.features)}
 
     def store(self, feature_set: FeatureSet) -> FeatureStore:
         return FeatureStore(self.features, feature_set)

@@ -13,8 +13,10 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from pipeline.cli import app
+from pipeline.device import TORCH_ENVIRONMENT
 from tests.media import write_clock_clip
 
+os.environ.update(TORCH_ENVIRONMENT)  # as the command does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell's background job ignores Ctrl-C, and the commands that the tests start would inherit that.
@@ -52,7 +54,7 @@ def tiny_backbone(tmp_path_factory):
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
-    from data.demo_clips import plan_clips
+    from pipeline.data.demo_clips import plan_clips
 
     folder = tmp_path_factory.mktemp("backbone")
     dialogues = [clip.dialogue() for clip in plan_clips("", 64, seed=0)]

@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-import extractors.networks  # noqa: F401
-from pipeline import generate, training_loop
+import pipeline.extractors.inference  # noqa: F401
 from pipeline.cli import app
+from pipeline.stages import generate
+from pipeline.training import loop
 
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod"}
-training_loop.CHECKPOINT_EVERY_SECONDS = 0.1
+loop.CHECKPOINT_EVERY_SECONDS = 0.1
 generate.CHUNK = 8
 start, pattern, kills, *words = sys.argv[1:]
 

@@ -5,21 +5,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 from html import escape
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from data.errors import UserError
-from extractors.preview import write_preview
-from extractors.probe import VideoError
-from models.evidence import NOTABLE_DROP, Evidence
-from models.settings import DecodeSettings
-from pipeline import console
-from pipeline.describe import Describer
-from pipeline.model_choice import usable_runs
-from pipeline.runs import Run, all_runs
-from pipeline.speakers import STARTER, Speaker, Starter, choose_speaker
+from pipeline import api
+from pipeline.data.errors import UserError
+from pipeline.extractors.video.preview import write_preview
+from pipeline.extractors.video.probe import VideoError
+from pipeline.models.evidence import NOTABLE_DROP, Evidence
 from pipeline.web.visits import COOKIE, Visits
 
 LOOK: dict[str, Any] = {
@@ -30,17 +24,13 @@ _ONE_AT_A_TIME: dict[str, Any] = {"concurrency_id": "models", "api_visibility": 
 _PROGRESS = gr.Progress()  # as a default, it asks Gradio for the event's own
 
 
-def build(visits: Visits, describer: Describer, weights: Path | None, max_upload_mb: int) -> gr.Blocks:
-    workspace = describer.workspace
-
-    def run_names() -> list[str]:
-        usable = [run.name for run in usable_runs(workspace)]
-        others = [run.name for run in all_runs(workspace) if run.has_model() and run.name not in usable]
-        return [*usable, STARTER, *others]
+def build(visits: Visits, model_options: dict[str, Any], max_upload_mb: int) -> gr.Blocks:
+    def models() -> dict[str, str]:
+        return api.list_models(**{key: value for key, value in model_options.items() if key == "work"})
 
     @lru_cache(maxsize=2)
-    def speaker(run: str, _version: float) -> Speaker:
-        return choose_speaker(describer, run, DecodeSettings(), weights)
+    def loaded(run: str, _saved_at: float) -> api.Model:
+        return api.load_model(run, **model_options)
 
     def uploaded(earlier: str, event: gr.EventData, request: gr.Request) -> tuple[str, str, str]:
         with _shown_errors():
@@ -62,16 +52,17 @@ def build(visits: Visits, describer: Describer, weights: Path | None, max_upload
         with _shown_errors():
             if not token or (visit := visits.find(token, request.cookies.get(COOKIE))).run == run:
                 return gr.skip()
-            if run not in run_names():
+            if not (note := models().get(run)):
                 raise UserError(f"There is no model {run} any more. Choose another.")
             progress(0, "Loading the model")
-            model = Run(workspace.run_folder(run)).model
-            answerer = speaker(run, model.stat().st_mtime if model.exists() else 0)
-            with console.progress_to(progress):
-                visit.chat, visit.run = answerer.talk_about(visit.video), run
-        note = "The pretrained starter model answers, and is often wrong." if isinstance(answerer, Starter) else ""
+            folder = api.load_model(run, **model_options).folder
+            with api.progress_to(progress):
+                visit.chat, visit.run = (
+                    loaded(run, folder.stat().st_mtime if folder else 0).talk_about(visit.video),
+                    run,
+                )
         note = f"Caption (machine-written): {visit.chat.caption}" if visit.chat.caption else note
-        visit.turns = [f'<p class="note">{escape(note or f"The run {Run(model.parent).describe()} answers.")}</p>']
+        visit.turns = [f'<p class="note">{escape(note)}</p>']
         return visit.turns[0]
 
     def asked(token: str, text: str, request: gr.Request) -> Iterator[Any]:
@@ -97,11 +88,11 @@ def build(visits: Visits, describer: Describer, weights: Path | None, max_upload
                     "<span>Drop a video here, or click to choose one</span></label>",
                     js_on_load=files(__package__).joinpath("page.js").read_text(),
                 )
-                run = gr.Dropdown(run_names(), label="Model", allow_custom_value=True)
+                run = gr.Dropdown(list(models()), label="Model", allow_custom_value=True)
             with gr.Column():
                 talk = gr.HTML(elem_id="talk", min_height=280, max_height=460, autoscroll=True)
                 question = gr.Textbox(label="Question", max_length=2000, max_lines=1, submit_btn="Ask")
-        blocks.load(lambda: gr.Dropdown(run_names(), value=run_names()[0]), None, run)
+        blocks.load(lambda: gr.Dropdown(list(models()), value=next(iter(models()))), None, run)
         shown = drop.submit(uploaded, token, [token, player, talk], show_progress_on=talk, **_ONE_AT_A_TIME)
         for event in (shown.success, run.change):
             event(chosen, [token, run], talk, **_ONE_AT_A_TIME)

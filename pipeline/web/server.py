@@ -8,6 +8,7 @@ import socket
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import gradio
 import uvicorn
@@ -16,10 +17,9 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect
 
-from data.errors import UserError
-from data.ffmpeg_tools import require_ffmpeg
 from pipeline import console
-from pipeline.describe import Describer
+from pipeline.data.errors import UserError
+from pipeline.data.ffmpeg_tools import require_ffmpeg
 from pipeline.web import page
 from pipeline.web.visits import COOKIE, Visits
 
@@ -30,7 +30,7 @@ _OWN_CONTENT_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob
 _MAX_EVENT_BYTES = 100_000
 
 
-def serve(describer: Describer, weights: Path | None, host: str, port: int, max_upload_mb: int) -> None:
+def serve(host: str, port: int, max_upload_mb: int, model_options: dict[str, Any]) -> None:
     require_ffmpeg()
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -45,9 +45,9 @@ def serve(describer: Describer, weights: Path | None, host: str, port: int, max_
         app = _app(visits, max_upload_mb)
         if ipaddress.ip_address(address).is_loopback:  # or another site could point its own name at this port
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", shown])
-        blocks = page.build(visits, describer, weights, max_upload_mb)
+        blocks = page.build(visits, model_options, max_upload_mb)
         gradio.mount_gradio_app(app, blocks, "", ssr_mode=False, show_error=False, footer_links=[], **page.LOOK)
-        console.show(f"http://{shown}:{port}")
+        print(f"http://{shown}:{port}", flush=True)
         console.note("Open that address in a browser. Ctrl-C stops the server and deletes the uploads.")
         uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)).run([listener])
 

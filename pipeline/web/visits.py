@@ -6,8 +6,8 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data.errors import UserError
-from pipeline.speakers import Chat
+from pipeline.data.errors import UserError
+from pipeline.models.conversation import Conversation
 
 COOKIE = "visitor"
 MAX_VISITS = 20
@@ -19,7 +19,7 @@ class Visit:
     folder: Path
     name: str  # as the visitor's file was called
     run: str | None = None
-    chat: Chat | None = None
+    chat: Conversation | None = None
     turns: list[str] = field(default_factory=list)  # as HTML
 
     @property

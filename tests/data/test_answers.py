@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from data.answers import (
+from pipeline.data.answers import (
     Item,
     answer_file_bytes,
     labelled_references,
@@ -12,8 +12,8 @@ from data.answers import (
     read_references,
     result_entries,
 )
-from data.dialogues import Dialogue, Turn
-from data.errors import UserError
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.data.errors import UserError
 
 
 def dialogue(video, *answers):

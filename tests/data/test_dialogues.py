@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from data.dialogues import Dialogue, Turn, read_dialogues
-from data.errors import UserError
-from data.splits import held_out_videos
+from pipeline.data.dialogues import Dialogue, Turn, read_dialogues
+from pipeline.data.errors import UserError
+from pipeline.data.splits import held_out_videos
 
 
 def read(tmp_path, dialogs, **writing):

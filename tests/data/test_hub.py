@@ -8,12 +8,12 @@ from threading import Thread
 import pytest
 from huggingface_hub import constants
 
-from data.errors import UserError
-from extractors.encoder_choice import encoder_spec
-from extractors.table import DINOV2
-from extractors.weights import WeightFinder
-from models.backbone import load_backbone
-from models.settings import TrainSettings
+from pipeline.data.errors import UserError
+from pipeline.extractors.dinov2 import Dinov2
+from pipeline.extractors.weights import WeightFinder
+from pipeline.models.backbones.causal import load_backbone
+from pipeline.models.settings import TrainSettings
+from pipeline.tracks.choice import encoder_spec
 
 COMMIT = "a" * 40
 
@@ -23,6 +23,7 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.clients.add(self.headers["User-Agent"])
         files = {path.name: path.read_bytes() for path in self.server.folder.iterdir()}
         path = self.path.partition("?")[0]
         (status, code), body = self.server.refusal or (200, ""), b""
@@ -58,7 +59,7 @@ def _sha1(content):
 @pytest.fixture
 def hub(tiny_backbone, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.refusal, server.requests = tiny_backbone, None, []
+        server.folder, server.refusal, server.requests, server.clients = tiny_backbone, None, [], set()
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -98,7 +99,7 @@ def test_a_download_that_was_stopped_is_completed(lost, hub, tmp_path):
     "load",
     [
         backbone,
-        lambda: WeightFinder({}, None).find(DINOV2, None),
+        lambda: WeightFinder({}, None).find(Dinov2.weights[0], None),
         lambda: encoder_spec("maker/model", WeightFinder({}, None), []),
     ],
     ids=["backbone", "extractor", "encoder"],
@@ -124,3 +125,17 @@ def test_a_mistyped_folder_is_not_looked_for_on_the_hub(hub, tmp_path):
     with pytest.raises(UserError, match="no such folder"):
         load_backbone(str(tmp_path / "absent"), TrainSettings())
     assert hub.requests == []
+
+
+def test_a_download_reports_no_usage_and_leaves_the_users_setting_alone(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    backbone()
+    assert hub.clients and not any("torch" in client or "agent" in client for client in hub.clients)
+    assert constants.HF_HUB_DISABLE_TELEMETRY is False
+
+
+def test_a_dry_run_sizes_a_download_without_making_it(hub, tiny_backbone, tmp_path):
+    finder = WeightFinder({}, None, skipped={})
+    assert finder.skips("maker/model", None)
+    assert finder.skipped == {"maker/model": sum(path.stat().st_size for path in tiny_backbone.iterdir())}
+    assert not list(tmp_path.glob("hub/*/blobs/*"))

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from data.dialogues import Dialogue, Turn, every_turn, read_dialogues, turns_to_answer
-from data.errors import UserError
+from pipeline.data.dialogues import Dialogue, Turn, every_turn, read_dialogues, turns_to_answer
+from pipeline.data.errors import UserError
 
 OPTIONS = [("a cat", "a dog", "a hen"), ("red", "blue", "it's green")]
 

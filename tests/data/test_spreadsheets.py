@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from data.dialogues import Dialogue, Turn, read_dialogues
-from data.errors import UserError
+from pipeline.data.dialogues import Dialogue, Turn, read_dialogues
+from pipeline.data.errors import UserError
 
 WANTED = [
     Dialogue("a", "Café.", (Turn("Who, then?", ('A "cat".',)), Turn("How many?", ("2",), index=1))),

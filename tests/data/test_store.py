@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.catalogue import VIDEO_SUFFIXES
-from data.errors import UserError
-from data.features import Features, FeatureSet, StreamSpec, Windowing, resample_rows
-from data.files import Document, replacing
-from data.scan import files_under, video_id
-from data.store import FeatureStore, StreamNotes
+from pipeline.data.catalogue import VIDEO_SUFFIXES
+from pipeline.data.errors import UserError
+from pipeline.data.features import Features, FeatureSet, StreamSpec, Windowing, resample_rows
+from pipeline.data.files import Document, replacing
+from pipeline.data.scan import files_under, video_id
+from pipeline.data.store import FeatureStore
 
 SPECS = {"audio": StreamSpec(extractor="b", width=1), "rgb": StreamSpec(extractor="a", width=2)}
 SET = FeatureSet(name="test", windowing=Windowing(), streams=SPECS)
@@ -20,7 +20,7 @@ SET = FeatureSet(name="test", windowing=Windowing(), streams=SPECS)
 def store(tmp_path):
     store = FeatureStore(tmp_path, SET)
     for stream, rows in [("audio", [[3]]), ("rgb", [[1, 2]])]:
-        store.write("c0", stream, Features(np.float32(rows), np.array([[0, 0.64]])), StreamNotes())
+        store.tracks[stream].write("c0", Features(np.float32(rows), np.array([[0, 0.64]])))
     return store
 
 
@@ -30,7 +30,7 @@ def test_rows_are_joined_in_the_papers_order(store):
 
 def test_other_settings_or_weights_are_other_files_and_a_common_stream_is_shared(store):
     def missing(**changes):
-        return FeatureStore(store.root, SET.model_copy(update=changes)).missing_streams("c0")
+        return FeatureStore(store.root, SET.model_copy(update=changes)).missing("c0")
 
     assert missing(windowing=Windowing(stride=8)) == ["rgb", "audio"]
     assert missing(streams=SPECS | {"rgb": StreamSpec(extractor="a", width=2, weights="ff")}) == ["rgb"]
@@ -38,9 +38,9 @@ def test_other_settings_or_weights_are_other_files_and_a_common_stream_is_shared
 
 
 def test_a_cut_off_file_counts_as_missing(store):
-    path = store.path("c0", "rgb")
+    path = store.tracks["rgb"].path("c0")
     path.write_bytes(path.read_bytes()[:-2])
-    assert store.missing_streams("c0") == ["rgb"]
+    assert store.missing("c0") == ["rgb"]
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.catalogue import Catalogue, Entry, HashedFile, by_id
-from data.errors import UserError
-from data.files import key_of
-from data.splits import video_groups
-from data.video_names import VideoFinder
+from pipeline.data.catalogue import Catalogue, Entry, HashedFile, by_id
+from pipeline.data.errors import UserError
+from pipeline.data.files import key_of
+from pipeline.data.splits import video_groups
+from pipeline.data.video_names import VideoFinder
 
 
 def entry(folder, file):
@@ -68,7 +68,7 @@ def test_imported_rows_go_by_any_folder_but_not_by_two():
 
 
 def test_a_name_is_compared_with_few_files_however_many_share_its_last_part(monkeypatch):
-    from data.video_names import _File
+    from pipeline.data.video_names import _File
 
     compared, real = [], _File.has_extension_of
     monkeypatch.setattr(_File, "has_extension_of", lambda *given: compared.append(1) or real(*given))

@@ -10,9 +10,9 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from data.demo_clips import CHOICES, QUESTIONS, plan_clips
-from models import answering
-from pipeline.demo import write_clips
+from pipeline.data.demo_clips import CHOICES, QUESTIONS, plan_clips
+from pipeline.models import generation
+from pipeline.stages.demo import write_clips
 
 CLIPS = plan_clips("seen", 48, seed=1)
 [NEW_CLIP] = plan_clips("new", 1, seed=3)
@@ -64,19 +64,23 @@ def test_json_and_the_terminal_give_the_evidence(trained):
 
 
 def test_motion_rests_on_flow(trained):
-    question = "Which way does it move?"
-    [turn] = trained.json("chat", "--video", trained.video, "--question", question)
-    assert turn["evidence"]["stream"] == "flow"
-    # With the flow hidden the model still guesses a direction, and an answer that it would guess loses little.
-    names = {clip.facts["motion"]: clip.name for clip in CLIPS}.values()
-    videos = [trained.video.parent / f"videos/{name}.mp4" for name in names]
-    notes = "".join(trained("chat", "--video", video, stdin=f"{question}\n/why\n").stderr for video in videos)
-    assert set(re.findall(r"rests most on (\w+)", notes)) == {"flow"}, notes
+    names = {clip.facts["motion"]: clip.name for clip in CLIPS}
+    asked = ["--question", "Which way does it move?"]
+    turns = {
+        way: trained.json("chat", "--video", trained.video.parent / f"videos/{name}.mp4", *asked)[0]
+        for way, name in names.items()
+    }
+    assert [turn["answer"] for turn in turns.values()] == [f"It moves {way}." for way in turns]
+    drops = [turn["evidence"]["stream_drops"] for turn in turns.values()]
+    # With the flow hidden the model still guesses one of the four directions, and that answer loses little.
+    assert sum(drop["flow"] > 0.5 for drop in drops) >= 3, drops
+    assert all(drop[stream] < 0.2 for drop in drops for stream in ("rgb", "audio")), drops
 
 
 def test_the_python_examples_in_the_docs_run(trained, tmp_path, monkeypatch, capsys):
     shutil.copytree(trained.work, tmp_path / "work")
     shutil.copy(trained.video, tmp_path / "clip.mp4")
+    write_clips(tmp_path / "clips", CLIPS[:2])
     monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
@@ -107,13 +111,13 @@ def test_the_terminal_chat_has_line_editing_and_survives_an_empty_line_and_ctrl_
 
 
 def test_the_conversation_keeps_its_history_until_it_is_reset(trained, monkeypatch):
-    real, histories = answering.answer, []
+    real, histories = generation.answer, []
 
     def answer(model, questions, *others):
         histories.append([turn.question for turn in questions[0].history])
         return real(model, questions, *others)
 
-    monkeypatch.setattr(answering, "answer", answer)
+    monkeypatch.setattr(generation, "answer", answer)
     trained("chat", "--video", trained.video, stdin="one\n\ntwo\nthree\n/reset\nfour\n")
     assert histories == [[], ["one"], ["one", "two"], []]
 

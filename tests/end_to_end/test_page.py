@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from data.demo_clips import plan_clips
-from pipeline.demo import write_clips
+from pipeline.data.demo_clips import plan_clips
+from pipeline.stages.demo import write_clips
 from tests.media import ffmpeg
 
 CLIPS = plan_clips("seen", 24, seed=1)

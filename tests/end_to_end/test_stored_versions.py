@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from models.losses import examples_of, summed_losses, target_counts
-from models.model import DialogueModel
-from models.packing import merge
-from pipeline.training_data import gather
+from pipeline.models.losses import examples_of, summed_losses, target_counts
+from pipeline.models.model import DialogueModel
+from pipeline.models.packing import merge
+from pipeline.training.dialogues import gather
 from pipeline.workspace import Workspace
 
 
@@ -45,11 +45,6 @@ def test_a_stored_model_has_the_loss_that_it_was_saved_with(cli, version):
     trees = [tree for examples in ways for tree in merge(examples, rows)]
     loss = summed_losses(model.network, trees)["rlm"].item() / target_counts(trees)["rlm"]
     assert loss == pytest.approx(cli.json("status")["runs"][0]["best_loss"], rel=1e-4)
-
-
-def test_stored_answers_keep_their_key(cli):
-    cli("generate", "--dialogs", "videos/dialogs.json", "--output", "out.json", "--max-tokens", 20)
-    assert [path.name for path in Path("work/answers").iterdir()] == ["45898d3295ab.json"]
 
 
 def test_a_stored_checkpoint_resumes(cli, version):

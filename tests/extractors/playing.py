@@ -4,10 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
-from extractors.decoding import read_frames
-from extractors.probe import probe
-from extractors.sound import Sound
-from extractors.windows import SAMPLE_RATE
+from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.probe import probe
+from pipeline.extractors.video.sound import Sound
+from pipeline.extractors.video.windows import SAMPLE_RATE
 from tests.media import time_shown
 
 TICKS = np.arange(100) / 25

@@ -1,15 +1,18 @@
 """What a GPU does differently, tried on the CPU: mixed batches, flow on the device, half precision, little memory."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
-from data.features import Windowing
-from extractors.device_flow import DeviceFlow
-from extractors.extraction import Extracted, extract_all
-from extractors.messages import Failed, Job, Prepared
-from extractors.networks import Network
-from extractors.table import EXTRACTORS
+from pipeline.data.features import Windowing
+from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.flow.dis import PooledFlow
+from pipeline.extractors.flow.pairs import PairCache
+from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d
+from pipeline.extractors.runner import Runner
+from pipeline.extractors.video.messages import Extracted, Failed, Progress
 from tests.media import write_clock_clip
 
 CPU = torch.device("cpu")
@@ -25,34 +28,41 @@ class Watched(torch.nn.Module):
         return self.work(*inputs)
 
 
+class AnyWidth(RowExtractor):
+    name, width, prepare = "any", 0, None
+
+
 def network_that(work, **changes):
-    network = Network(EXTRACTORS["dis-pooled"], [], CPU)
-    vars(network).update(module=Watched(work), _lanes=None, **changes)
-    return network
-
-
-def results(jobs, network):
-    return {index: e for index, e in extract_all(jobs, lambda _: network, workers=2) if not isinstance(e, Prepared)}
+    inference = AnyWidth().load([], CPU)
+    vars(inference).update(network=Watched(work), threads=None, **changes)
+    return inference
 
 
 def test_batches_that_span_videos_give_each_video_its_own_rows(tmp_path):
     paths = [write_clock_clip(tmp_path / f"{seconds}.mp4", seconds) for seconds in (2, 0.5, 3, 1)]
-    jobs = [Job(path, Windowing(), {"flow": "pooled_flow"}) for path in [*paths[:2], tmp_path / "gone.mp4", *paths[2:]]]
-    apart, mixing = (network_that(lambda x: x, batch=5, mixes_videos=mixes) for mixes in (False, True))
-    wanted, found = results(jobs, apart), results(jobs, mixing)
-    assert (sorted(apart.module.sizes), mixing.module.sizes) == ([1, 2, 4, 5], [5, 5, 2])
+    videos = [(path, ["flow"]) for path in [*paths[:2], tmp_path / "gone.mp4", *paths[2:]]]
+    extractor = PooledFlow()
+    extractor.cpu_batch = extractor.gpu_batch = 5
+
+    def results(device):
+        model = network_that(lambda x: x)
+        runner = Runner(Windowing(), lambda: torch.device(device), {"flow": (extractor, [])}, 1, models={"flow": model})
+        return {index: e for index, e in runner.run(videos) if not isinstance(e, Progress)}, model.network.sizes
+
+    (wanted, apart), (found, mixed) = results("cpu"), results("cuda")
+    assert (apart, mixed) == ([4, 1, 5, 2], [5, 5, 2])
     assert [type(found[index]) for index in range(5)] == [Extracted, Extracted, Failed, Extracted, Extracted]
     for index in (0, 1, 3, 4):
-        assert np.array_equal(found[index].streams["flow"][0].rows, wanted[index].streams["flow"][0].rows)
+        assert np.array_equal(found[index].tracks["flow"].rows, wanted[index].tracks["flow"].rows)
 
 
 def test_flow_on_the_device_takes_any_sizes_and_computes_each_pair_once():
     estimator = Watched(lambda first, second: torch.stack([first, second], dim=-1).float())
     wide, tall = (np.arange(7, dtype=np.uint8).repeat(256 * 300).reshape(7, *s) for s in [(256, 300), (300, 256)])
-    flow = DeviceFlow(estimator, CPU)
-    flow.of([wide[:4], tall[:4], wide[1:5]], pairs_at_once=3)
-    later = flow.of([wide[2:6], tall[[3, 4, 4, 4]]], pairs_at_once=3)
-    assert estimator.sizes == [3, 1, 3, 1, 1]
+    network = SimpleNamespace(estimator=estimator, pairs=PairCache())
+    DeviceTvl1I3d().to_device(network, [wide[:4], tall[:4], wide[1:5]], CPU)
+    later = DeviceTvl1I3d().to_device(network, [wide[2:6], tall[[3, 4, 4, 4]]], CPU)
+    assert estimator.sizes == [3, 3, 1, 1, 1]
     assert (20 * later[:, :, 0, 0]).round().tolist() == [[[2, 3], [3, 4], [4, 5]], [[3, 4], [0, 0], [0, 0]]]
 
 
@@ -67,7 +77,7 @@ def test_a_batch_that_does_not_fit_is_halved_until_it_does():
 
     windows, network = np.arange(11.0, dtype=np.float32)[:, None], fitting(5)
     assert np.array_equal(network.rows(windows), windows)
-    assert network.module.sizes == [11, 8, 4, 4, 3]
+    assert network.network.sizes == [11, 8, 4, 4, 3]
     with pytest.raises(torch.OutOfMemoryError):
         fitting(0).rows(windows)
 
@@ -97,7 +107,7 @@ def test_half_precision_that_passed_on_silence_is_tried_again():
 
 
 def test_trained_i3d_stays_within_a_hundredth_in_half_precision(shared, paper_weights):
-    network = Network(EXTRACTORS["i3d"], [paper_weights / "rgb_imagenet.pt"], CPU)
+    network = RgbI3d().load([paper_weights / "rgb_imagenet.pt"], CPU)
     windows = [np.load(shared / "golden/i3d_rgb.npz")["frames"][:6, 80:144, 80:144]]
     network.half = True
     exact = network.rows(windows)

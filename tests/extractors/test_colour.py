@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data.features import Windowing
-from extractors.clip import sliding_windows
-from extractors.decoding import decord_frames, read_frames
-from extractors.probe import probe
+from pipeline.data.features import Windowing
+from pipeline.extractors.video.clip import sliding_windows
+from pipeline.extractors.video.decoding import decord_frames, read_frames
+from pipeline.extractors.video.probe import probe
 from tests.media import ffmpeg, write_flat_colour
 
 GREEN = [30, 150, 60]

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data.features import Windowing
-from extractors.clip import sliding_windows
-from extractors.decoding import decord_frames, read_frames
-from extractors.probe import VideoError, probe
-from extractors.windows import SAMPLE_RATE
+from pipeline.data.features import Windowing
+from pipeline.extractors.video.clip import sliding_windows
+from pipeline.extractors.video.decoding import decord_frames, read_frames
+from pipeline.extractors.video.probe import VideoError, probe
+from pipeline.extractors.video.windows import SAMPLE_RATE
 from tests.extractors.playing import TICKS, beep_seconds, sound_of, times_shown
 from tests.media import BEEP_AMPLITUDE, ffmpeg, is_upright, time_shown, write_clock_clip
 

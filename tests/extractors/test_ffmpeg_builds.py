@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from data.errors import UserError
-from extractors import preview
-from extractors.decoding import read_frames
-from extractors.probe import VideoError, probe
+from pipeline.data.errors import UserError
+from pipeline.extractors.video import preview
+from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.probe import VideoError, probe
 from tests.extractors.playing import TICKS, beep_seconds, sound_of, times_shown
 from tests.media import ffmpeg, stand_in_for, write_flat_colour
 

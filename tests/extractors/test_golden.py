@@ -2,21 +2,23 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torchvision.models.video import R3D_18_Weights
 
-from data.errors import UserError
-from data.features import Windowing
-from extractors import i3d, inputs, vggish
-from extractors.clip import sliding_windows
-from extractors.i3d_fast import FastI3D
-from extractors.networks import Network
-from extractors.probe import probe
-from extractors.table import EXTRACTORS
-from extractors.tvl1 import tvl1_flow
+from pipeline.data.errors import UserError
+from pipeline.data.features import Windowing
+from pipeline.extractors import vggish
+from pipeline.extractors.flow.tvl1 import tvl1_flow
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.fast import FastI3D
+from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d, scaled_crop
+from pipeline.extractors.registry import BUILT_IN
+from pipeline.extractors.video.clip import sliding_windows
+from pipeline.extractors.video.probe import probe
 
 
 def relative_error(ours, golden):
@@ -24,7 +26,7 @@ def relative_error(ours, golden):
 
 
 def network(name, folder):
-    return Network(EXTRACTORS[name], [folder / EXTRACTORS[name].weights.name], torch.device("cpu"))
+    return BUILT_IN[name]().load([folder / BUILT_IN[name].weights[0].name], torch.device("cpu"))
 
 
 def test_i3d_rgb_gives_the_golden_row(shared, paper_weights):
@@ -34,7 +36,7 @@ def test_i3d_rgb_gives_the_golden_row(shared, paper_weights):
 
 def test_i3d_flow_gives_the_golden_row(shared, paper_weights):
     golden = np.load(shared / "golden/i3d_flow.npz")
-    window = np.stack([inputs.scaled_crop(flow) for flow in golden["flow"].astype(np.float32)])
+    window = np.stack([scaled_crop(flow) for flow in golden["flow"].astype(np.float32)])
     assert relative_error(network("tvl1-i3d", paper_weights).rows([window])[0], golden["row"]) < 1e-4
 
 
@@ -46,9 +48,9 @@ def test_tvl1_gives_the_golden_flow(shared):
 
 def test_the_gpus_way_to_the_flow_row_gives_the_golden_one(shared, paper_weights):
     golden = np.load(shared / "golden/i3d_flow.npz")
-    ours = Network(EXTRACTORS["tvl1-i3d"].on_gpu, [paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
+    ours = DeviceTvl1I3d().load([paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
     assert relative_error(ours.rows([golden["grey"]])[0], golden["row"]) < 1e-3
-    flows = 20 * ours.flow.of([golden["grey"]], 4)[0].numpy()
+    flows = 20 * ours.extractor.to_device(ours.network, [golden["grey"]], ours.device)[0].numpy()
     assert np.linalg.norm(flows - golden["flow"][:, 16:240, 58:282], axis=-1).mean() < 0.02
 
 
@@ -62,7 +64,7 @@ def test_the_fast_i3d_equals_the_plain_one_for_any_window(frames, paper_weights)
 
 def test_log_mel_and_vggish_give_the_golden_values(shared, paper_weights):
     golden = np.load(shared / "golden/vggish.npz")
-    patches = torch.from_numpy(golden["waveform"]).float().unfold(0, inputs.VGGISH_PATCH_SAMPLES, 96 * 160)
+    patches = torch.from_numpy(golden["waveform"]).float().unfold(0, vggish.PATCH_SAMPLES, 96 * 160)
     assert relative_error(vggish.log_mel(patches).numpy(), golden["log_mel"]) < 1e-4
     rows = network("vggish", paper_weights).rows(list(patches[:, None].numpy()))
     assert relative_error(rows, golden["embedding"]) < 1e-4
@@ -71,7 +73,7 @@ def test_log_mel_and_vggish_give_the_golden_values(shared, paper_weights):
 def test_decoding_resizing_and_cropping_give_the_golden_frames(shared):
     clip = probe(shared / "clips/v_CricketShot_g04_c01.avi")
     third = list(sliding_windows(clip, Windowing()))[2]
-    assert np.array_equal(inputs.cropped_frames()(third), np.load(shared / "golden/i3d_rgb.npz")["frames"])
+    assert np.array_equal(RgbI3d().prepare(third), np.load(shared / "golden/i3d_rgb.npz")["frames"])
 
 
 def test_class_names_are_in_logit_order(shared):
@@ -89,7 +91,7 @@ def test_a_file_in_the_published_layout_and_older_format_loads_unchanged(shared,
 
 def test_another_networks_weights_are_refused(paper_weights):
     with pytest.raises(UserError, match="other than this network's weights"):
-        Network(EXTRACTORS["i3d"], [paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
+        RgbI3d().load([paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
 
 
 def test_a_weight_file_cannot_run_code(tmp_path):
@@ -101,3 +103,19 @@ def test_a_weight_file_cannot_run_code(tmp_path):
     with pytest.raises(UserError, match="damaged"):
         network("i3d", tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_light_sound_rows_are_those_of_transformers_own_front_end_and_encoder():
+    import transformers
+
+    from pipeline.extractors.weights import WeightFinder
+
+    extractor, patches = BUILT_IN["whisper"](), np.random.default_rng(0).normal(0, 0.1, (2, 10_240)).astype(np.float32)
+    patches[1, 5000:] = 0
+    path = Path(WeightFinder({}, None).find(extractor.weights[0], None).path)
+    encoder = transformers.WhisperModel.from_pretrained(path.parent).encoder
+    encoder.config.max_source_positions = 32
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:32])
+    mel = transformers.WhisperFeatureExtractor()(patches, sampling_rate=16_000, padding="longest", return_tensors="pt")
+    wanted = encoder(mel.input_features).last_hidden_state.mean(dim=1).detach().numpy()
+    assert relative_error(extractor.load([path], torch.device("cpu")).rows(list(patches[:, None])), wanted) < 1e-4

@@ -4,10 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from data.features import Windowing
-from extractors import inputs
-from extractors.clip import Window
-from extractors.motion import motion_row
+from pipeline.data.features import Windowing
+from pipeline.extractors.flow.motion import MotionStatistics, motion_row
+from pipeline.extractors.video.clip import Window
 from tests.media import sliding_texture
 
 CAMERA, OWN, REGIONS = slice(41, 45), slice(45, 47), slice(32, 41)  # as docs/extraction.md lists them
@@ -56,7 +55,7 @@ def test_a_frozen_picture_counts_as_standing_still():
 def test_a_last_window_of_one_frame_has_the_motion_that_led_up_to_it():
     frames, prepare, clock = (
         coloured(sliding_texture(31, (0, 3))),
-        inputs.motion_statistics(),
+        MotionStatistics().prepare,
         Windowing(fps=10, window=30),
     )
     whole = prepare(Window(clock, 0, 3, 0, frames, None, 3.05))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from extractors.probe import probe
+from pipeline.extractors.video.probe import probe
 from tests.extractors.playing import TICKS, beep_seconds, sound_of, times_shown
 from tests.media import BEEP_AMPLITUDE, ffmpeg, write_with_cover_track
 
@@ -68,3 +68,18 @@ def test_a_mono_stretch_of_a_stereo_recording_keeps_its_level(clock_clip, tmp_pa
     path = tmp_path / "joined.ts"
     path.write_bytes(b"".join(ffmpeg(same + part, tmp_path / "a.ts", base=clock_clip).read_bytes() for part in parts))
     assert np.abs(sound_of(path)).max() == pytest.approx(BEEP_AMPLITUDE, rel=0.1)
+
+
+def test_a_brief_sound_is_taken_before_a_silent_one_of_full_length(clock_clip, tmp_path):
+    both = "-i {base} -f lavfi -i anullsrc=d=4 -f lavfi -i sine=d=1 -map 0:v -map 1 -map 2 -c:v copy"
+    assert probe(ffmpeg(both, tmp_path / "a.mkv", base=clock_clip)).audio_stream == 2
+
+
+@pytest.mark.parametrize("layout", ["5.1", "quad"])
+def test_surround_sound_with_an_inverted_channel_does_not_cancel(layout, clock_clip, tmp_path):
+    def sound(sign):
+        arguments = f"-i {{base}} -af 'pan={layout}|FL=0.9*c0|FR={0.9 * sign}*c0' -c:v copy -c:a flac"
+        return sound_of(ffmpeg(arguments, tmp_path / f"{sign}.mkv", base=clock_clip))
+
+    assert np.abs(sound(1)).max() > BEEP_AMPLITUDE / 5
+    assert np.linalg.norm(sound(-1) - sound(1)) < 0.02 * np.linalg.norm(sound(1))

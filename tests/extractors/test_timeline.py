@@ -7,9 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from data.features import Windowing
-from extractors.probe import VideoError, probe
-from extractors.windows import row_times
+from pipeline.data.features import Windowing
+from pipeline.extractors.video.probe import VideoError, probe
+from pipeline.extractors.video.windows import row_times
 from tests.extractors.playing import TICKS, beep_seconds, times_shown
 from tests.media import ffmpeg, write_clock_clip, write_with_invisible_frames, zero_the_end
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import torch
 
-from data.descriptions import Line, joined
-from data.errors import UserError
-from data.hub import cached_folder
-from extractors.speech_recognition import MAX_SAMPLES, Transcriber
-from extractors.transcription import Transcript
-from extractors.windows import SAMPLE_RATE
-from pipeline.describe import SPEECH_MODEL
+from pipeline.data.errors import UserError
+from pipeline.data.hub import cached_folder
+from pipeline.data.texts import Line, joined
+from pipeline.extractors.speech.recognition import MAX_SAMPLES, Transcriber
+from pipeline.extractors.speech.transcription import Transcript
+from pipeline.extractors.video.windows import SAMPLE_RATE
+from pipeline.tracks.choice import SPEECH_MODEL
 from tests.media import ffmpeg
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ def transcribe(samples, transcriber):
     """In pieces of 30 seconds, as a video's sound arrives."""
     transcript = Transcript(lambda: transcriber)
     for first in range(0, len(samples), MAX_SAMPLES):
-        transcript.add(samples[first : first + MAX_SAMPLES], is_last=first + MAX_SAMPLES >= len(samples))
+        transcript.append((samples[first : first + MAX_SAMPLES], first + MAX_SAMPLES >= len(samples)))
     return transcript.lines
 
 
@@ -142,7 +142,7 @@ def test_what_whisper_leaves_out_is_heard_again_and_hours_take_no_more_memory(sa
     transcript = Transcript(lambda: SimpleNamespace(lines=first_two_seconds))
     talk = np.resize(say(TRAIN), MAX_SAMPLES)
     for index in range(3):
-        transcript.add(talk, is_last=index == 2)
+        transcript.append((talk, index == 2))
         assert len(transcript._held) < 33 * SAMPLE_RATE
     assert np.diff([0, *(line.start_seconds for line in transcript.lines), 90]).max() < 3.5
 
@@ -170,7 +170,7 @@ def test_a_model_without_its_tokeniser_is_refused(folder):
 def test_the_detector_leaves_torchs_threads_alone_and_opens_no_connection():
     script = """
 import sys, numpy, torch
-from extractors.voice_activity import VoiceDetector
+from pipeline.extractors.speech.voice_activity import VoiceDetector
 sys.addaudithook(lambda event, _: event.startswith("socket.") and sys.exit(event))
 torch.set_num_threads(2)
 VoiceDetector().stretches(numpy.ones(16000, "float32"))
@@ -178,3 +178,9 @@ print(torch.get_num_threads())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("2\n", "")
+
+
+def test_very_quiet_speech_after_loud_speech_is_kept(say, whisper):
+    loud, quiet = say(TRAIN), say(SENTENCES["doctor"])
+    samples = np.concatenate([loud, np.zeros(6 * SAMPLE_RATE, np.float32), 0.003 * quiet])
+    assert [line.text for line in transcribe(samples, whisper)] == [TRAIN, SENTENCES["doctor"]]

@@ -11,11 +11,12 @@ from threading import Thread
 import pytest
 import torch
 
-from data.catalogue import HashedFile
-from data.errors import UserError
-from extractors import i3d_resnet, weights
-from extractors.table import I3D_R50
-from extractors.weights import PublishedFile, WeightFinder
+from pipeline.data.catalogue import HashedFile
+from pipeline.data.errors import UserError
+from pipeline.extractors import weights
+from pipeline.extractors.i3d import resnet as i3d_resnet
+from pipeline.extractors.i3d.resnet import I3D_R50
+from pipeline.extractors.weights import PublishedFile, WeightFinder
 
 CONTENT = bytes(range(256)) * 4096
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -39,7 +40,7 @@ class Publisher(BaseHTTPRequestHandler):
 def server():
     with HTTPServer(("127.0.0.1", 0), Publisher) as server:
         server.state, server.requests, server.content = "good", 0, CONTENT
-        server.file = PublishedFile(f"http://127.0.0.1:{server.server_port}/net.pt", "sha256", SHA256[:8])
+        server.file = PublishedFile(f"http://127.0.0.1:{server.server_port}/net.pt", sha256=SHA256[:8])
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -99,8 +100,8 @@ def test_a_file_in_the_folder_is_known_by_its_own_hash(server, tmp_path):
 def test_a_git_blob_id_is_the_one_that_git_gives(tmp_path):
     (tmp_path / "file").write_bytes(CONTENT)
     blob = subprocess.check_output(["git", "hash-object", "--stdin"], input=CONTENT).decode().strip()
-    assert PublishedFile("", "git-blob", blob).is_genuine(tmp_path / "file")
-    assert not PublishedFile("", "git-blob", SHA256).is_genuine(tmp_path / "file")
+    assert PublishedFile("", git_blob=blob).is_genuine(tmp_path / "file")
+    assert not PublishedFile("", git_blob=SHA256).is_genuine(tmp_path / "file")
 
 
 def checkpoint(state):
@@ -143,6 +144,6 @@ def test_a_bad_reply_that_an_earlier_release_kept_is_replaced_and_a_good_one_is_
     one = finder()
     one.known[str(path)] = HashedFile.of(path)
     assert one.find(r50, None).sha256 == hashlib.sha256(server.content).hexdigest()
-    monkeypatch.delattr(i3d_resnet, "holds_weights")
+    monkeypatch.delattr(i3d_resnet, "_untrained")
     finder().find(r50, None)
     assert server.requests == 1

@@ -2,8 +2,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.features import Windowing
-from extractors.windows import SAMPLE_RATE, TIMESTAMP_SLACK_SECONDS, frame_count, patch_starts, row_times, shown_frames
+from pipeline.data.features import Windowing
+from pipeline.extractors.video.windows import (
+    SAMPLE_RATE,
+    TIMESTAMP_SLACK_SECONDS,
+    frame_count,
+    patch_starts,
+    row_times,
+    shown_frames,
+)
 
 durations = st.floats(0.01, 300)
 rates = st.one_of(st.sampled_from([6, 23.976, 25, 29.97, 60]), st.floats(0.5, 120))

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from data.dialogues import Dialogue, Turn
-from data.features import FeatureSet, StreamSpec, Windowing
-from models.card import ModelCard
-from models.model import DialogueModel
-from models.settings import TrainSettings
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.data.features import FeatureSet, StreamSpec, Windowing
+from pipeline.models.card import ModelCard
+from pipeline.models.model import DialogueModel
+from pipeline.models.settings import TrainSettings
 
 STREAMS = {"rgb": StreamSpec(extractor="a", width=12), "audio": StreamSpec(extractor="b", width=4)}
 WORDS = "what colour is the shape it moves left right i hear a hum knock red blue".split()  # noqa: SIM905
@@ -18,7 +18,7 @@ def make_model(tiny_backbone):
         settings = TrainSettings(**{"backbone": str(tiny_backbone), "tasks": "rlm,vasm,clm"} | changes)
         feature_set = FeatureSet(name="test", windowing=Windowing(), streams=STREAMS)
         torch.manual_seed(0)
-        model = DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
+        model = DialogueModel.for_training(ModelCard(settings=settings, feature_set=feature_set, text_style="avsd"))
         torch.nn.init.normal_(model.network.segments, std=0.1)  # zeros would hide a wrong segment
         for name, parameter in model.network.named_parameters():
             if "lora_B" in name:  # likewise

@@ -2,7 +2,7 @@
 
 import torch
 
-from models.sequence import FIRST_ROW
+from pipeline.models.sequence import FIRST_ROW
 
 
 def hidden_states(network, tokens, segments, rows):
@@ -40,3 +40,7 @@ def beam_search(network, prompt, rows, eos, settings):
             longer += [(value, [*written, token]) for token, value in enumerate(scores) if token != eos]
         beams = sorted(longer, reverse=True)[: settings.beams]
     return max(ended)[1]
+
+
+def text(model, tokens):
+    return model.builder.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False).strip()

@@ -5,15 +5,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from data.errors import UserError
-from models.answering import Question, answer
-from models.backbone import recompute_activations
-from models.card import ModelCard
-from models.losses import examples_of, summed_losses
-from models.model import DialogueModel
-from models.packing import merge
-from models.sequence import Segment, marker
-from models.settings import DecodeSettings, TrainSettings
+from pipeline.data.errors import UserError
+from pipeline.models.card import ModelCard
+from pipeline.models.generation import Question, answer
+from pipeline.models.losses import examples_of, summed_losses
+from pipeline.models.model import DialogueModel
+from pipeline.models.packing import merge
+from pipeline.models.sequence import Segment, marker
+from pipeline.models.settings import DecodeSettings, TrainSettings
 from tests.models import plain
 
 CPU = torch.device("cpu")
@@ -42,7 +41,7 @@ def test_each_family_shares_work_and_answers_from_its_cache_as_plain_passes_do(
             sum(plain.loss(model.network, e, rows) for e in examples).item(), rel=1e-5
         )
     prompt = model.builder.prompt(len(rows), dialogue.caption, [], "what ?")
-    wanted = model.builder.text(plain.beam_search(model.network, prompt, rows, model.builder.eos, settings))
+    wanted = plain.text(model, plain.beam_search(model.network, prompt, rows, model.builder.eos, settings))
     model.save(tmp_path)
     assert answer(DialogueModel.load(tmp_path, CPU), [Question(rows, dialogue.caption, [], "what ?")], settings) == [
         wanted
@@ -80,7 +79,7 @@ def test_every_sequence_begins_as_the_backbones_own_texts_did(make_model, tiny_b
 @torch.no_grad()
 def test_before_the_first_step_the_loss_is_the_backbones_own_for_the_same_plain_text(make_dialogue):
     settings = TrainSettings(backbone="HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank=16, setting="text")
-    model = DialogueModel.from_backbone(ModelCard(settings=settings, feature_set=None, text_style="avsd"))
+    model = DialogueModel.for_training(ModelCard(settings=settings, feature_set=None, text_style="avsd"))
     *_, example = examples_of(make_dialogue(3), 0, True, model.builder, settings)
     spelt = {Segment.CAPTION: "caption", Segment.USER1: "question", Segment.USER2: "answer"}
     words = {marker(segment): model.builder.words(word)[0] for segment, word in spelt.items()}
@@ -103,7 +102,7 @@ def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients(make_mod
         return sum(map(torch.numel, kept)), torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters)])
 
     kept, wanted = kept_and_gradients()
-    recompute_activations(model.network.backbone)
+    model.network.enable_gradient_checkpointing()
     less, gradients = kept_and_gradients()
     assert less < kept / 2
     assert torch.allclose(gradients, wanted, atol=1e-5)

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from data.dialogues import Turn
-from models import packing
-from models.losses import examples_of, summed_losses
-from models.packing import collate, merge
-from models.settings import TrainSettings
+from pipeline.data.dialogues import Turn
+from pipeline.models import packing
+from pipeline.models.losses import examples_of, summed_losses
+from pipeline.models.packing import collate, merge
+from pipeline.models.settings import TrainSettings
 from tests.models import plain
 
 

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
-from data.dialogues import Dialogue, Turn
-from data.errors import UserError
-from models.model import DialogueModel
-from models.packing import collate, merge
-from models.schedule import Schedule
-from models.settings import TrainSettings
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.data.errors import UserError
+from pipeline.models.embedder_start import start_embedder
+from pipeline.models.model import DialogueModel
+from pipeline.models.packing import collate, merge
+from pipeline.models.schedule import Schedule
+from pipeline.models.settings import TrainSettings
 
 
 def test_a_saved_model_works_from_another_place_with_its_normalisation(make_model, family, make_rows, tmp_path):
@@ -69,7 +70,7 @@ def test_other_line_ends_and_a_readme_do_a_model_no_harm(model, tmp_path):
 
 def test_lack_of_memory_is_not_called_damage(model, tmp_path, monkeypatch):
     model.save(tmp_path)
-    monkeypatch.setattr("models.model.load_model", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr("pipeline.models.model.load_model", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(UserError, match="too little free memory") as error:
         DialogueModel.load(tmp_path, torch.device("cpu"))
     assert "delete" not in str(error.value)
@@ -120,7 +121,7 @@ def test_rows_start_out_near_the_words_that_are_said_about_them(make_model, make
     model, colours = make_model(), ["red", "blue", "green"]
     looks = dict(zip(colours, make_rows(3), strict=True))
     dialogues = [Dialogue(colour, "", (Turn("what ?", (f"it is {colour}",)),)) for colour in colours * 10]
-    model.adapt_to(dialogues, lambda colour: looks[colour] + 0.1 * make_rows(2))
+    start_embedder(model, dialogues, lambda colour: looks[colour] + 0.1 * make_rows(2))
     words = model.network.backbone.get_input_embeddings().weight[[model.builder.words(c)[0] for c in colours]]
     embedded = model.network.video(torch.from_numpy(np.stack(list(looks.values()))))
     assert torch.cosine_similarity(embedded, words - words.mean(dim=0)).min() > 0.9
@@ -129,7 +130,7 @@ def test_rows_start_out_near_the_words_that_are_said_about_them(make_model, make
 @pytest.mark.parametrize("count", [1, 5])
 def test_dialogues_that_are_all_alike_leave_the_embedder_usable(count, make_model):
     model = make_model()
-    model.adapt_to([Dialogue("v", "", (Turn("q", ("a",)),))] * count, lambda _: np.ones((2, 16), np.float32))
+    start_embedder(model, [Dialogue("v", "", (Turn("q", ("a",)),))] * count, lambda _: np.ones((2, 16), np.float32))
     assert 0 < model.network.video.projection.weight.abs().max() < 1
 
 
@@ -137,7 +138,7 @@ def test_a_stream_that_says_nothing_about_the_answers_is_turned_down(make_model,
     model, videos = make_model(), {str(index): make_rows(1) for index in range(40)}
     dialogues = [Dialogue(v, "", (Turn("?", ("left" if rows[0, 12] > 0 else "right",)),)) for v, rows in videos.items()]
     before = model.network.video.balance.clone()
-    model.adapt_to(dialogues, videos.get)
+    start_embedder(model, dialogues, videos.get)
     rgb, audio = (model.network.video.balance / before)[[0, 12]]
     assert rgb < audio == 1
 
@@ -150,8 +151,8 @@ def test_the_text_side_tells_the_embedder_what_few_clips_cannot(make_model, rand
 
     def nearness(encode_words):
         model = make_model()
-        model.adapt_to(dialogues, videos.get, encode_words)
-        places = torch.cat([model.embedded(model.builder.words(word)) for word in words])
+        start_embedder(model, dialogues, videos.get, encode_words)
+        places = torch.cat([word_embeddings(model, model.builder.words(word)) for word in words])
         embedded = model.network.video(torch.from_numpy(np.stack(list(looks.values()))))
         return torch.cosine_similarity(embedded, places - places.mean(dim=0)).mean()
 
@@ -164,13 +165,18 @@ def test_with_its_offset_a_training_video_gives_away_none_of_its_own_words(make_
     dialogues = [Dialogue(str(k), "", (Turn("q", (colour,)),)) for k, colour in enumerate(colours)]
     videos = {str(k): np.random.default_rng(k).normal(size=make_rows(1).shape).astype(np.float32) for k in range(40)}
     model = make_model()
-    offsets = model.adapt_to(dialogues, videos.get)
+    offsets = start_embedder(model, dialogues, videos.get)
 
     def agreement(rows):
         with torch.no_grad():
             places = model.network.video(torch.from_numpy(np.concatenate(rows)))
-            red, blue = (model.embedded(model.builder.words(colour)).sum(dim=0) for colour in colours[:2])
+            red, blue = (word_embeddings(model, model.builder.words(colour)).sum(dim=0) for colour in colours[:2])
         return np.corrcoef(places @ (red - blue), [colour == "red" for colour in colours])[0, 1]
 
     assert agreement(list(videos.values())) > 0.4
     assert agreement([np.hstack([rows, offsets[name][None]]) for name, rows in videos.items()]) < 0.2
+
+
+@torch.no_grad()
+def word_embeddings(model, tokens):
+    return model.network.backbone.get_input_embeddings()(torch.tensor(tokens))

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from models.packing import collate, merge
-from models.thin_products import is_bfloat16_cpu
 from pipeline.api import load_model
+from pipeline.data.packed_weights import is_bfloat16_cpu
+from pipeline.models.packing import collate, merge
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def logits(make_model, family, make_rows, tmp_path):
 
     @torch.inference_mode()
     def of(**decoding):
-        model = load_model(tmp_path / "model", work=tmp_path / "work", device="cpu", **decoding).model
+        model = load_model(tmp_path / "model", work=tmp_path / "work", device="cpu", **decoding).loaded
         batch = collate(merge([model.builder.prompt(len(rows), "a shape", [], "what ?")], rows))
         return model.network.logits(model.network(batch))
 

@@ -8,13 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.dialogues import Dialogue, Turn
-from models.answering import Question, answer, option_scores
-from models.grouping import grouped
-from models.losses import examples_of, summed_losses, target_counts
-from models.packing import merge
-from models.sequence import FIRST_ROW
-from models.settings import DecodeSettings, TrainSettings
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.models.generation import Question, answer, option_scores
+from pipeline.models.grouping import grouped
+from pipeline.models.losses import examples_of, summed_losses, target_counts
+from pipeline.models.packing import merge
+from pipeline.models.sequence import FIRST_ROW
+from pipeline.models.settings import DecodeSettings, TrainSettings
 from tests.models import plain
 
 TURNS = st.builds(Turn, st.sampled_from("pqr"), st.lists(st.sampled_from("xyz"), max_size=4).map(tuple))
@@ -46,8 +46,8 @@ def test_lone_questions_from_all_over_a_file_share_their_clip():
 def test_every_reference_is_a_target_and_the_first_is_history(model):
     dialogue = Dialogue("v", "", (Turn("what ?", ("red", "blue")), Turn("which ?", ("left",))))
     examples = list(examples_of(dialogue, 0, False, model.builder, TrainSettings()))
-    assert [model.builder.text(list(e.targets.values())[:-1]) for e in examples] == ["red", "blue", "left"]
-    assert model.builder.text([token for token in examples[-1].tokens if token >= 0]) == "what ? red which ? left"
+    assert [plain.text(model, list(e.targets.values())[:-1]) for e in examples] == ["red", "blue", "left"]
+    assert plain.text(model, [token for token in examples[-1].tokens if token >= 0]) == "what ? red which ? left"
 
 
 @pytest.mark.parametrize("method", ["beam", "greedy"])

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from data.features import Features
-from models.answering import Conversation, Question, answer
-from models.decoding import decode, nucleus_sample
-from models.packing import merge
-from models.sequence import FIRST_ROW
-from models.settings import DecodeSettings
+from pipeline.data.features import Features
+from pipeline.models.conversation import Conversation
+from pipeline.models.decoding import decode, nucleus_sample
+from pipeline.models.generation import Question, answer
+from pipeline.models.packing import merge
+from pipeline.models.sequence import FIRST_ROW
+from pipeline.models.settings import DecodeSettings
 from tests.models import plain
 
 
@@ -60,7 +61,7 @@ def test_only_an_answer_that_is_cut_off_is_marked(model, make_rows):
     for most in {1, *(len(found.tokens) for found in whole)}:
         answers = answer(model, questions, DecodeSettings(method="greedy", max_tokens=most))
         assert answers == [
-            model.builder.text(found.tokens[:most]) + "..." * (found.is_cut_off or len(found.tokens) > most)
+            plain.text(model, found.tokens[:most]) + "..." * (found.is_cut_off or len(found.tokens) > most)
             for found in whole
         ]
     for bonus, is_marked in [(50, True), (-50, False)]:

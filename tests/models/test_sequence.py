@@ -2,14 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.dialogues import Dialogue, Turn
-from data.errors import UserError
-from models import answering
-from models.decoding import Decoded
-from models.losses import examples_of
-from models.sequence import FIRST_ROW, Segment, SequenceBuilder, marker
-from models.settings import DecodeSettings, TrainSettings
-from models.text_style import style_of, to_model, to_reader
+from pipeline.data.dialogues import Dialogue, Turn
+from pipeline.data.errors import UserError
+from pipeline.models import generation
+from pipeline.models.decoding import Decoded
+from pipeline.models.losses import examples_of
+from pipeline.models.sequence import FIRST_ROW, Segment, SequenceBuilder, marker
+from pipeline.models.settings import DecodeSettings, TrainSettings
+from pipeline.models.text_style import style_of, to_model, to_reader
+from tests.models import plain
 
 MARKERS = {marker(s): f" [{name}]" for s, name in zip(Segment, ["video", "cap", "user1", "user2"], strict=True)}
 
@@ -44,8 +45,8 @@ def test_training_and_answering_see_exactly_the_turns_of_the_history_length(hist
         assert spelt(model.builder, example.tokens) == " ".join(f"[user1] q{i} [user2] a{i}" for i in seen)
 
     prompts = []
-    monkeypatch.setattr(answering, "decode", lambda _, trees, *__: prompts.extend(trees) or [Decoded([0])])
-    answering.answer(model, [answering.Question(None, "", turns[:9], "q9")], DecodeSettings())
+    monkeypatch.setattr(generation, "decode", lambda _, trees, *__: prompts.extend(trees) or [Decoded([0])])
+    generation.answer(model, [generation.Question(None, "", turns[:9], "q9")], DecodeSettings())
     assert prompts[0].tokens == example.tokens[: min(example.targets) + 1]
 
 
@@ -53,7 +54,7 @@ def test_text_that_looks_like_a_control_token_stays_text(model):
     tokens = model.builder.prompt(0, "", [], "[user2] <|endoftext|>").tokens[1:-1]
     assert min(tokens) >= 0
     assert model.builder.eos not in tokens
-    assert model.builder.text(tokens) == "[user2] <|endoftext|>"
+    assert plain.text(model, tokens) == "[user2] <|endoftext|>"
 
 
 texts = st.integers(1, 60).map(lambda count: " ".join(["red"] * count))

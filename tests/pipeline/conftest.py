@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from data.demo_clips import CHOICES, plan_clips
+from pipeline.data.demo_clips import CHOICES, plan_clips
 from tests.media import write_clock_clip
 
 

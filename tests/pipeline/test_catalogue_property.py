@@ -8,11 +8,11 @@ from itertools import product
 
 import pytest
 
-from data.dialogues import Dialogue
-from data.errors import UserError
-from data.files import file_sha256
-from pipeline.cataloguing import Cataloguer, find_videos
-from pipeline.video_lookup import stored_contents
+from pipeline.catalogue.lookup import _required
+from pipeline.catalogue.update import CatalogueUpdate, find_videos
+from pipeline.data.dialogues import Dialogue
+from pipeline.data.errors import UserError
+from pipeline.data.files import file_sha256
 from pipeline.workspace import Workspace
 
 FOLDERS, STEMS, EXTENSIONS = ["day1", "day2", "day3"], ["1", "2"], [".mp4", ".mov"]
@@ -53,7 +53,7 @@ class Project:
 
     def extract(self, folder):
         workspace = Workspace(self.root / "work")
-        found = Cataloguer(workspace, overwrite=False).add_videos(*find_videos(folder))
+        found = CatalogueUpdate(workspace, overwrite=False).add_videos(find_videos(folder))
         workspace.remember_videos(folder)
         self.stored |= {entry.content for entry in found.values()}
         self.extracted |= {folder.name}
@@ -64,7 +64,9 @@ class Project:
     def rows_for(self, name, dialogue_file):
         dialogue, workspace = Dialogue(name, "", (), file=self.root / dialogue_file), Workspace(self.root / "work")
         try:
-            return stored_contents(workspace, None, [dialogue], self.stored.__contains__, "rows", "extract")[name]
+            return _required(workspace, None, [dialogue], lambda e: e.content in self.stored, "rows", "extract")[
+                name
+            ].content
         except UserError:
             return None
 

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data.catalogue import HashedFile
-from data.features import Features
-from data.store import StreamNotes
-from extractors.misreadings import misreading
-from models.card import ModelCard
-from pipeline import decoder_upgrade
-from pipeline.decoder_upgrade import note_wrong_rows, upgraded
-from pipeline.extract import features_of_file
-from pipeline.feature_choice import FeatureOptions, choose_features
+from pipeline.api import extract_features
+from pipeline.data.catalogue import HashedFile
+from pipeline.data.features import Features
+from pipeline.extractors.video.misreadings import misreading
+from pipeline.models.card import ModelCard
+from pipeline.tracks import decoder_upgrade
+from pipeline.tracks.choice import FeatureOptions, choose_features
+from pipeline.tracks.decoder_upgrade import note_wrong_rows, upgraded
 from pipeline.workspace import Workspace
 from tests.media import ffmpeg, write_with_cover_track, write_with_invisible_frames, zero_the_end
 
@@ -40,7 +39,7 @@ def stored_long_ago(cli, video, seconds):
     """Rows of this length for the video, which nothing has checked yet."""
     features = Features(np.ones((1, 128), np.float32), np.array([[0.0, seconds]]))
     source = HashedFile.of(video.absolute())
-    Workspace(cli.work).store(OLD_SET).write(source.sha256, "flow", features, StreamNotes())
+    Workspace(cli.work).store(OLD_SET).tracks["flow"].write(source.sha256, features)
     cli("extract", "--videos", "videos", "--features", OLD_KEY)
     shutil.rmtree(cli.work / "features/checked", ignore_errors=True)
     return source
@@ -59,30 +58,30 @@ def test_rows_that_share_nothing_with_older_ones_get_the_newest_decoder(workspac
     assert OLD_SET.with_decoder(2).key != OLD_KEY
 
 
-def test_a_misread_video_leads_to_a_new_set_that_shares_the_other_rows(cli, workspace, clock_clip, capsys):
+def test_a_misread_video_leads_to_a_new_set_that_shares_the_other_rows(cli, workspace, clock_clip, notes):
     cover = stored_long_ago(cli, write_with_cover_track(Path("videos/cover.mkv"), clock_clip), 4)
-    folder = workspace.store(OLD_SET).folders["flow"]
+    folder = workspace.store(OLD_SET).tracks["flow"].folder
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
     successor = upgraded(workspace, OLD_SET, None)
-    assert "cover.mkv (the wrong picture track)" in capsys.readouterr().err
-    shared = {path.name: path.read_bytes() for path in workspace.store(successor).folders["flow"].iterdir()}
+    assert "cover.mkv (the wrong picture track)" in notes()
+    shared = {path.name: path.read_bytes() for path in workspace.store(successor).tracks["flow"].folder.iterdir()}
     assert shared == {name: content for name, content in before.items() if cover.sha256 not in name}
-    assert features_of_file(workspace, successor, Path(cover.path), None, None).rows.shape == (7, 128)
+    assert rows_in(workspace, successor, cover.path).rows.shape == (7, 128)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_one_who_keeps_to_the_older_set_is_told_until_the_wrong_rows_are_deleted(cli, workspace, clock_clip, capsys):
+def test_one_who_keeps_to_the_older_set_is_told_until_the_wrong_rows_are_deleted(cli, workspace, clock_clip, notes):
     cover = stored_long_ago(cli, write_with_cover_track(Path("videos/cover.mkv"), clock_clip), 4)
     assert upgraded(workspace, OLD_SET, OLD_KEY) == OLD_SET
-    assert "has wrong rows" in capsys.readouterr().err
+    assert "has wrong rows" in notes()
     workspace.store(OLD_SET).path(cover.sha256, "flow").unlink()
     note_wrong_rows(workspace, OLD_SET, [cover])
-    assert "wrong rows" not in capsys.readouterr().err
+    assert "wrong rows" not in notes()
 
 
 def test_a_video_that_is_now_refused_as_damaged_is_not_carried_over(cli, workspace, clock_clip):
     half = stored_long_ago(cli, zero_the_end(ffmpeg("-i {a} -c copy", Path("videos/half.mkv"), a=clock_clip)), 2)
-    assert workspace.store(upgraded(workspace, OLD_SET, None)).missing_streams(half.sha256) == ["flow"]
+    assert workspace.store(upgraded(workspace, OLD_SET, None)).missing(half.sha256) == ["flow"]
 
 
 def test_an_older_model_gets_untagged_hd_as_it_was_trained_on_it(workspace, tmp_path):
@@ -90,7 +89,7 @@ def test_an_older_model_gets_untagged_hd_as_it_was_trained_on_it(workspace, tmp_
     as_bt601 = ffmpeg("-i {a} -c copy -bsf:v h264_metadata=matrix_coefficients=6", tmp_path / "601.mp4", a=untagged)
 
     def rows(feature_set, video):
-        return features_of_file(workspace, feature_set, video, None, None).rows
+        return rows_in(workspace, feature_set, video).rows
 
     assert np.array_equal(rows(OLD_SET, untagged), rows(OLD_SET, as_bt601))
     assert not np.allclose(rows(OLD_SET.with_decoder(2), untagged), rows(OLD_SET, untagged))
@@ -123,3 +122,21 @@ def test_extract_moves_on_to_the_new_set_and_the_older_model_still_answers(cli, 
     assert cli.json("extract", "--videos", "videos", "--features", "light", "--streams", "flow")["reused"] == 4
     chat = cli("chat", "--run", "default", "--video", "videos/cover.mkv", "--question", "what moves?")
     assert f"The set {OLD_KEY} has wrong rows" in chat.stderr
+
+
+@pytest.fixture
+def notes(caplog):
+    """What has been said since the last call."""
+    caplog.set_level("INFO")
+
+    def take():
+        said = caplog.text
+        caplog.clear()
+        return said
+
+    return take
+
+
+def rows_in(workspace, feature_set, video):
+    workspace.store(feature_set).register()
+    return extract_features(video, feature_set.key, work=workspace.root)

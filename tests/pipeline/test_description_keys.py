@@ -1,15 +1,15 @@
 """Which stored captions and transcripts count as a model's own. The models are stand-ins that name their commit."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
 
-from data.descriptions import Line, TextStore
-from data.files import file_sha256, key_of
-from data.hub import cached_revision
-from pipeline.describe import SPEECH_MODEL, VISION_MODEL, Describer
+from pipeline.data.files import file_sha256, key_of
+from pipeline.data.hub import cached_revision
+from pipeline.data.texts import Line, TextTrack
+from pipeline.tracks.captions import Captions
+from pipeline.tracks.choice import SPEECH_MODEL, VISION_MODEL, text_tracks
 from pipeline.workspace import Workspace
 
 FIRST, SECOND = "1" * 40, "2" * 40
@@ -26,13 +26,12 @@ def download(tmp_path, monkeypatch):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
-    def viewer(name, _, revision):
-        if not (revision or cached_revision(name)):
+    def load(captions, *_):
+        if not (captions.revision or cached_revision(captions.model)):
             download(FIRST)
-        return SimpleNamespace(caption=lambda *_: revision or cached_revision(name))
+        return lambda *_: captions.revision or cached_revision(captions.model)
 
-    monkeypatch.setattr("models.starter.Viewer", viewer)
-    monkeypatch.setattr(Describer, "transcriber", None)  # nobody speaks in these clips
+    monkeypatch.setattr(Captions, "load", load)
     return download
 
 
@@ -51,9 +50,10 @@ def test_each_commit_has_its_own_captions_and_a_workspace_keeps_to_one(download,
 
 
 def test_captions_are_found_on_a_machine_that_lacks_their_model(download, cli, clock_clip, tmp_path, monkeypatch):
-    content, _ = Describer(Workspace(cli.work)).watch_file(clock_clip, ["caption"])
+    cli("describe", "--videos", clock_clip, "--tracks", "caption")
+    (cli.work / "workspace.json").unlink()
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
-    assert Describer(Workspace(cli.work)).stores["caption"].read(content)[0].text == FIRST
+    assert text_tracks(Workspace(cli.work))["caption"].read(file_sha256(clock_clip))[0].text == FIRST
 
 
 def test_an_earlier_releases_captions_stay_and_its_transcripts_are_made_again(download, cli, clock_clip):
@@ -65,9 +65,9 @@ def test_an_earlier_releases_captions_stay_and_its_transcripts_are_made_again(do
         path.parent.mkdir(parents=True)
         path.write_text(stored[path])
     download(FIRST)
-    describer = Describer(Workspace(cli.work))
-    assert describer.lacking(content) == ["transcript"]
-    assert describer.stores["transcript"].read(content)[0].text == "an old transcript"
+    tracks = text_tracks(Workspace(cli.work))
+    assert (tracks["caption"].has(content), tracks["transcript"].has(content)) == (True, False)
+    assert tracks["transcript"].read(content)[0].text == "an old transcript"
     [video] = cli.json("describe", "--videos", clock_clip)["videos"]
     assert (video["caption"][0]["text"], video["transcript"]) == ("an old caption", [])
     download(SECOND)
@@ -79,11 +79,11 @@ def test_an_earlier_releases_captions_stay_and_its_transcripts_are_made_again(do
 def test_a_folder_with_another_file_is_another_model(name, tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / name).write_text("first")
-    first = TextStore.named(tmp_path, "caption", str(tmp_path / "model"))
+    first = TextTrack.named(tmp_path, "caption", str(tmp_path / "model"))
     first.write("video", [Line(start_seconds=0, end_seconds=1, text="kept")])
-    assert TextStore.named(tmp_path, "caption", first.name).has("video")
+    assert TextTrack.named(tmp_path, "caption", first.name).has("video")
     (tmp_path / "model" / name).write_text("another")
-    second = TextStore.named(tmp_path, "caption", first.name)
+    second = TextTrack.named(tmp_path, "caption", first.name)
     assert not second.has("video")
     second.write("video", [])
     assert first.read("video")[0].text == "kept"

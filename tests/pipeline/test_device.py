@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from data.errors import UserError
 from pipeline import device
+from pipeline.data.errors import UserError
 from pipeline.device import all_devices, choose_device
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver by ..."

@@ -9,12 +9,11 @@ import pytest
 import torch
 import transformers
 
-from extractors import encoder, siglip_text
-from extractors.decoding import read_frames
-from extractors.probe import probe
-from extractors.table import SIGLIP2
 from pipeline.api import extract_features
-from pipeline.word_vectors import word_vectors
+from pipeline.extractors import encoder, siglip
+from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.probe import probe
+from pipeline.training.word_vectors import word_vectors
 from pipeline.workspace import Workspace
 from tests.media import ffmpeg, write_clock_clip
 
@@ -44,8 +43,8 @@ def test_siglip_rows_are_the_models_own_embeddings_and_match_the_right_text(shar
         "v_ZNVhz7ctTq0.mp4": "walking a dog",
     }
     rows = [extract_features(shared / "clips" / name, "siglip", streams="rgb", work=tmp_path).rows for name in texts]
-    model = transformers.AutoModel.from_pretrained(SIGLIP2.repository)
-    processor = transformers.AutoProcessor.from_pretrained(SIGLIP2.repository)
+    model = transformers.AutoModel.from_pretrained(siglip.Siglip2.weights[0].repository)
+    processor = transformers.AutoProcessor.from_pretrained(siglip.Siglip2.weights[0].repository)
     middle = list(read_frames(probe(shared / "clips/v_CricketShot_g04_c01.avi"), 10))[15]
     output = model(
         **processor(text=list(texts.values()), images=middle, padding="max_length", max_length=64, return_tensors="pt")
@@ -146,7 +145,7 @@ def test_rows_are_repeatable_and_do_not_depend_on_the_other_videos(vit, cli, vid
     cli("export", "--output", tmp_path / "out")
     alone = extract_features(videos / "tall.mp4", rgb_model=str(vit), streams="rgb", work=tmp_path / "other").rows
     assert np.array_equal(np.load(tmp_path / "out/rgb/tall.npy"), alone)
-    monkeypatch.delattr(encoder, "load")
+    monkeypatch.setattr(encoder.ImageEncoder, "load_network", None)
     assert cli.json(*command)["reused"] == cli.json(*command[:3])["reused"] == 3
 
 
@@ -192,7 +191,7 @@ def test_training_on_siglip_rows_asks_the_text_side_once_for_each_word(cli, tiny
     cli("extract", "--videos", dialogs.parent, "--features", "siglip", "--streams", "rgb")
     command = ["train", "--backbone", tiny_backbone, "--max-steps", 1, "--valid", dialogs]
     cli(*command)
-    monkeypatch.delattr(siglip_text, "TextEncoder")
+    monkeypatch.delattr(siglip, "TextEncoder")
     cli(*command, "--run", "again")
     workspace = Workspace(cli.work)
     words = word_vectors(workspace, workspace.feature_set(), torch.device("cpu"), ["red", "blue"])

@@ -9,10 +9,10 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.meteor.meteor import Meteor
 
-from data.answers import Item
-from pipeline.accuracy import is_right
-from pipeline.evaluate import without_stop_words
-from pipeline.metrics import METRICS, open_scorer, tokenise
+from pipeline.data.answers import Item
+from pipeline.scoring.accuracy import is_right
+from pipeline.scoring.metrics import METRICS, open_scorer, tokenise
+from pipeline.stages.evaluate import without_stop_words
 
 RECORDED = {
     "baseline_i3d_rgb-i3d_flow-vggish.json": [0.626, 0.485, 0.383, 0.309, 0.215, 0.487, 0.746],

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from extractors.table import EXTRACTORS
+from pipeline.extractors.i3d.streams import I3D_RGB, RgbI3d
 from pipeline.workspace import exclusive
 from tests.media import ffmpeg, write_clock_clip
 
@@ -108,9 +108,8 @@ def test_unreachable_weights_name_the_remedies_and_lose_nothing(cli, videos, clo
     cli("extract", "--videos", videos, *FLOW)
     before = cli.json("status")
     address = f"http://127.0.0.1:{closed_port}/rgb_imagenet.pt"
-    i3d = EXTRACTORS["i3d"]
-    monkeypatch.setitem(EXTRACTORS, "i3d", replace(i3d, weights=replace(i3d.weights, url=address)))
-    monkeypatch.setattr("extractors.weights.user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(RgbI3d, "weights", [replace(I3D_RGB, url=address)])
+    monkeypatch.setattr("pipeline.extractors.weights.user_cache_path", lambda *_, **__: tmp_path)
     message = cli.error("extract", "--videos", videos, "--features", "paper")
     assert all(part in message for part in (address, "--weights DIR", "--features light"))
     assert cli.json("status") == before
@@ -121,7 +120,7 @@ def test_an_unreachable_hub_is_a_message(cli, videos, closed_port, tmp_path):
     command = cli.process_arguments("extract", "--videos", videos, "--features", "light")
     result = subprocess.run(command, env=os.environ | away, capture_output=True, text=True)
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 2)
-    assert "Cannot download dinov2-small" in result.stderr
+    assert "Cannot load dinov2-small" in result.stderr
 
 
 @pytest.mark.parametrize(

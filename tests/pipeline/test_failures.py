@@ -9,9 +9,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from models import trainer
-from pipeline import training_loop
-from pipeline.workers import storing
+from pipeline.extractors import runner
+from pipeline.models import trainer
+from pipeline.training import loop
 from pipeline.workspace import exclusive
 
 FLOW = ["--features", "light", "--streams", "flow"]
@@ -36,7 +36,7 @@ def stopped(imported, corpus, monkeypatch):
     """A workspace whose run has a model, and a checkpoint at step 25 of 38."""
     real = trainer.Trainer.step
     with monkeypatch.context() as patch:
-        patch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0)
+        patch.setattr(loop, "CHECKPOINT_EVERY_SECONDS", 0)
         patch.setattr(trainer.Trainer, "step", lambda it, step, data: real(it, step, data) if step < 25 else open("/"))  # noqa: PTH123, SIM115
         imported("train", *corpus.training, "--max-steps", 38, code=1)
     return imported
@@ -78,14 +78,14 @@ def test_a_read_only_workspace_can_be_read_and_names_itself_when_it_must_be_writ
 
 
 def test_a_video_that_vanishes_is_listed_and_the_next_run_takes_it_again(cli, videos, monkeypatch):
-    real = storing.extract_all
+    real = runner.decode_all
 
     def after_a_move(*arguments):
         (videos / "a.mp4").rename(videos / "away")
         return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(storing, "extract_all", after_a_move)
+        patch.setattr(runner, "decode_all", after_a_move)
         assert cli.json("extract", "--videos", videos, *FLOW, code=1)["computed"] == 1
     assert "a.mp4: it was moved or deleted" in cli("status").stdout
     (videos / "away").rename(videos / "a.mp4")
@@ -128,9 +128,9 @@ def test_training_takes_smaller_passes_when_memory_runs_out(imported, corpus, mo
 
 def test_a_video_that_fails_in_one_set_and_is_deleted_keeps_its_rows_in_another(cli, videos, monkeypatch):
     cli("extract", "--videos", videos, *FLOW)
-    real = storing.extract_all
+    real = runner.decode_all
     with monkeypatch.context() as patch:
-        patch.setattr(storing, "extract_all", lambda *given: (videos / "a.mp4").unlink() or real(*given))
+        patch.setattr(runner, "decode_all", lambda *given: (videos / "a.mp4").unlink() or real(*given))
         cli("extract", "--videos", videos, "--fps", 1, code=1)
     cli("extract", "--videos", videos)
     assert sorted(part["done"] for part in cli.json("status")["feature_sets"]) == [1, 2]
@@ -194,7 +194,7 @@ def test_a_run_does_not_resume_on_a_changed_backbone(change, imported, corpus, t
     backbone = shutil.copytree(tiny_backbone, tmp_path / "backbone")
     command = ["train", "--dialogs", corpus.folder / "train.json", "--backbone", backbone, "--max-steps", 1]
     with monkeypatch.context() as patch:
-        patch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0)
+        patch.setattr(loop, "CHECKPOINT_EVERY_SECONDS", 0)
         patch.setattr(trainer.Trainer, "validate", lambda *_: {})
         imported(*command, code=1)
     change(backbone)

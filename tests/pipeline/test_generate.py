@@ -3,9 +3,9 @@ import json
 import pytest
 import torch
 
-from models import answering
-from models.thin_products import is_bfloat16_cpu
-from pipeline import generate
+from pipeline.data.packed_weights import is_bfloat16_cpu
+from pipeline.models import generation
+from pipeline.stages import generate
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def command(imported, corpus, tmp_path):
 
 
 def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeypatch):
-    real, sizes = answering.answer, []
+    real, sizes = generation.answer, []
 
     def answer(model, questions, settings):
         sizes.append(len(questions))
@@ -24,7 +24,7 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
         return real(model, questions, settings)
 
     monkeypatch.setattr(generate, "CHUNK", 50)
-    monkeypatch.setattr(answering, "answer", answer)
+    monkeypatch.setattr(generation, "answer", answer)
     cli(*command, code=130)
     cli(*command)
     cli(*command)
@@ -45,7 +45,7 @@ def test_answers_are_stored_by_the_precision_that_was_used(command, cli, tmp_pat
     assert "--overwrite" in cli.error(*auto)
     cli(*auto, "--overwrite")
     wide = json.loads((tmp_path / "out.json").read_text())
-    assert [out["generated_with"]["decode"].get("precision") for out in (narrow, wide)] == ["bfloat16", None]
+    assert [out["generated_with"]["decode"].get("precision") for out in (narrow, wide)] == ["bfloat16", "float32"]
     assert narrow["dialogs"] != wide["dialogs"]
 
 

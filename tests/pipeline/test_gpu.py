@@ -3,32 +3,32 @@
 import json
 import shutil
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from extractors import i3d, vggish
-from extractors.device_flow import DeviceFlow
-from extractors.inputs import scaled_crop
-from extractors.networks import Network
-from extractors.table import EXTRACTORS
-from extractors.tvl1 import tvl1_flow
-from extractors.tvl1_torch import TVL1
+from pipeline.extractors import vggish
+from pipeline.extractors.flow.pairs import PairCache
+from pipeline.extractors.flow.tvl1 import tvl1_flow
+from pipeline.extractors.flow.tvl1_torch import TVL1
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.streams import DeviceTvl1I3d, DisI3d, RgbI3d, scaled_crop
 from tests.media import sliding_texture
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 UNTRAINED = {
-    "i3d": (lambda: i3d.I3D(3), lambda random: random.integers(0, 256, (16, 224, 224, 3), np.uint8)),
-    "tvl1-i3d": (lambda: i3d.I3D(2), lambda random: random.uniform(-1, 1, (16, 224, 224, 2)).astype(np.float32)),
-    "vggish": (vggish.VGGish, lambda random: random.uniform(-1, 1, (1, 15_600)).astype(np.float32)),
+    RgbI3d: (lambda: i3d.I3D(3), lambda random: random.integers(0, 256, (16, 224, 224, 3), np.uint8)),
+    DisI3d: (lambda: i3d.I3D(2), lambda random: random.uniform(-1, 1, (16, 224, 224, 2)).astype(np.float32)),
+    vggish.Vggish: (vggish.untrained_vggish, lambda random: random.uniform(-1, 1, (1, 15_600)).astype(np.float32)),
 }
 
 
-@pytest.mark.parametrize("name", UNTRAINED)
-def test_rows_are_the_cpus(name, tmp_path):
-    make_network, make_window = UNTRAINED[name]
+@pytest.mark.parametrize("extractor", UNTRAINED)
+def test_rows_are_the_cpus(extractor, tmp_path):
+    make_network, make_window = UNTRAINED[extractor]
     torch.manual_seed(0)
     state = make_network().state_dict()
     for value in state.values():
@@ -36,17 +36,23 @@ def test_rows_are_the_cpus(name, tmp_path):
             torch.nn.init.kaiming_normal_(value)  # or the input fades away from layer to layer
     torch.save(state, tmp_path / "weights.pt")
     windows = [make_window(np.random.default_rng(seed)) for seed in range(3)]
-    cpu, gpu = (Network(EXTRACTORS[name], [tmp_path / "weights.pt"], torch.device(d)) for d in ("cpu", "cuda"))
+    cpu, gpu = (extractor().load([tmp_path / "weights.pt"], torch.device(d)) for d in ("cpu", "cuda"))
     wanted = cpu.rows(windows)
-    for bound in (1e-4, 1e-2):  # the first batch is float32, and decides whether the next is half precision
-        assert np.linalg.norm(gpu.rows(windows) - wanted) < bound * np.linalg.norm(wanted)
-    assert list(gpu.labels(wanted)) == list(cpu.labels(wanted))
+    assert np.linalg.norm(wanted[0] - wanted[1]) > 1e-3 * np.linalg.norm(wanted[0]), "the rows ignore their input"
+    exact = gpu.rows(windows)  # the first batch is float32, and decides whether the next is half precision
+    assert np.linalg.norm(exact - wanted) < 1e-4 * np.linalg.norm(wanted)
+    assert gpu.half
+    assert 0 < np.linalg.norm(gpu.rows(windows) - exact) < 1e-2 * np.linalg.norm(wanted)
+    labels = [extractor().labels(model.network, wanted) for model in (gpu, cpu)]
+    assert labels[0] == pytest.approx(labels[1], abs=1e-3)
+    assert len(labels[0]) == (3 if extractor is RgbI3d else 0)
 
 
 def test_flow_is_the_cpus():
     windows = [sliding_texture(3, (1, -2)), sliding_texture(3, (0, 3), size=(256, 455))]
     wanted = [[scaled_crop(tvl1_flow(*pair)) for pair in pairwise(frames)] for frames in windows]
-    flows = DeviceFlow(TVL1(), torch.device("cuda")).of(windows, 64).cpu().numpy()
+    network = SimpleNamespace(estimator=TVL1(), pairs=PairCache())
+    flows = DeviceTvl1I3d().to_device(network, windows, torch.device("cuda")).cpu().numpy()
     assert 20 * np.linalg.norm(flows - wanted, axis=-1).mean() < 0.05
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from models.trainer import Trainer
+from pipeline.models.trainer import Trainer
 from tests.media import ffmpeg, write_clock_clip
 
 KILLS = 20

@@ -8,10 +8,11 @@ import torch
 from pytorchvideo.models.hub import i3d_r50
 from torchvision.models.optical_flow import Raft_Large_Weights, raft_large
 
-from extractors import i3d
-from extractors.decoding import read_frames
-from extractors.probe import probe
-from extractors.table import I3D_FLOW, I3D_R50, RAFT
+from pipeline.extractors.i3d import network as i3d
+from pipeline.extractors.i3d.resnet import I3D_R50
+from pipeline.extractors.i3d.streams import I3D_FLOW, RAFT
+from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.probe import probe
 from tests.media import ffmpeg
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from data.demo_clips import CHOICES, plan_clips
-from data.dialogues import read_dialogues
 from pipeline.api import load_model
+from pipeline.data.demo_clips import CHOICES, plan_clips
+from pipeline.data.dialogues import read_dialogues
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_typed_question_mark_is_dropped_if_training_had_none(mark, imported, c
         tmp_path / "d.csv", [("video", "question", "answer"), *((f"seen-00{k}", f"who{mark}", "x") for k in (0, 1))]
     )
     imported("train", *corpus.training, "--dialogs", asked, "--max-steps", 1)
-    builder = load_model(work=imported.work).model.builder
+    builder = load_model(work=imported.work).loaded.builder
     assert (builder.prompt(0, "", [], "Who?") == builder.prompt(0, "", [], "who")) == (not mark)
 
 

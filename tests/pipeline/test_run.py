@@ -2,16 +2,16 @@ import re
 
 import pytest
 
-from models.model import DialogueModel
-from pipeline import evaluate
-from pipeline.tables import read_table
+from pipeline.models.model import DialogueModel
+from pipeline.stages import evaluate
+from pipeline.stages.tables import read_table
 
 
 def test_run_reports_the_grounding_control_and_does_nothing_twice(imported, corpus, monkeypatch):
     report = imported.json("run", *corpus.training)
     assert report["answers"] == 18
     assert report["CIDEr"] > report["other"]["CIDEr"] + 1
-    monkeypatch.delattr(DialogueModel, "_around")
+    monkeypatch.delattr(DialogueModel, "__init__")
     monkeypatch.delattr(evaluate, "evaluate")
     assert re.search("real videos +shuffled videos", imported("run", *corpus.training).stdout)
 

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from data import output_files
-from models import trainer
-from pipeline.training_data import gather
+from pipeline.data import output_files
+from pipeline.models import trainer
+from pipeline.training.dialogues import gather
 from pipeline.workspace import Workspace
 
 
@@ -68,7 +68,7 @@ def test_a_trial_or_an_unfinished_run_does_not_displace_a_finished_one(cli, corp
 def test_the_demos_model_answers_unasked_only_about_the_demos_clips(cli, generate, tmp_path):
     record = json.loads((path := (cli.work / "runs/full").rename(cli.work / "runs/demo") / "run.json").read_text())
     path.write_text(json.dumps(record | {"dialogs": str(cli.work / "demo/videos/dialogs.json")}))
-    assert "is the demo's" in cli.error(*generate, tmp_path / "out.json")
+    assert "no trained model for these questions" in cli.error(*generate, tmp_path / "out.json")
     (cli.work / "demo").mkdir()
     inside = shutil.copy(tmp_path / "asked.csv", cli.work / "demo")
     assert "only the demo's shapes" in cli(*generate, tmp_path / "out.json", "--dialogs", inside).stderr

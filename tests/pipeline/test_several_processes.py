@@ -21,8 +21,9 @@ LAUNCHERS = {
 # `pipeline train`, with a checkpoint at every step and a record of who renames a file into place.
 WATCHED = """
 import os, sys
-from pipeline import cli, training_loop
-training_loop.CHECKPOINT_EVERY_SECONDS = 0
+from pipeline import cli
+from pipeline.training import loop
+loop.CHECKPOINT_EVERY_SECONDS = 0
 log = open(os.path.join(os.path.dirname(__file__), "writers"), "a", buffering=1)
 sys.addaudithook(lambda event, given: event == "os.rename" and "/work/runs/" in str(given[1])
                  and print(os.environ["RANK"], file=log))

@@ -7,9 +7,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from models.trainer import Trainer
-from pipeline import training_loop
-from pipeline.training_data import gather
+from pipeline.data.demo_clips import CHOICES, plan_clips
+from pipeline.models.trainer import Trainer
+from pipeline.training import loop
+from pipeline.training.dialogues import gather
 from pipeline.workspace import Workspace
 
 
@@ -75,9 +76,12 @@ def test_recaptioning_writes_the_facts_and_answers_from_them(imported, corpus):
 
 
 def test_text_only_needs_no_video(cli, corpus):
-    cli("train", *corpus.training, "--setting", "text", "--max-steps", 60)
-    [turn] = cli.json("chat", "--caption", "A red shape moves up with a hum.", "--question", "What can you hear?")
-    assert turn["answer"].startswith("I hear a ")
+    cli("train", *corpus.training, "--setting", "text", "--epochs", 25)
+    assert not (cli.work / "features").exists()
+    for sound in CHOICES["sound"]:
+        caption = next(c for c in plan_clips("", 24, seed=2) if c.facts["sound"] == sound).dialogue()["caption"]
+        [turn] = cli.json("chat", "--caption", caption, "--question", "What can you hear?")
+        assert turn["answer"] == f"I hear a {sound}."
 
 
 @pytest.mark.parametrize(("ending", "with_lora"), [("Ctrl-C", False), ("crash", False), ("Ctrl-C", True)])
@@ -97,7 +101,7 @@ def test_a_run_stopped_within_an_epoch_ends_with_the_weights_of_an_undisturbed_o
         return real_step(trainer, index, dialogues)
 
     monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr(training_loop, "CHECKPOINT_EVERY_SECONDS", 0 if ending == "crash" else 999)
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_SECONDS", 0 if ending == "crash" else 999)
     imported("train", *options, "--run", "stopped", code=1 if ending == "crash" else 130)
     assert imported.json("status")["next"].startswith("pipeline train --run stopped")
     again = [*options, "--overwrite"] if ending == "crash" else ["--gradient-checkpointing"] if with_lora else []

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from data.dialogues import Dialogue
-from data.errors import UserError
-from data.files import file_sha256
-from pipeline.training_data import gather
-from pipeline.video_lookup import contents_of
+from pipeline.catalogue.lookup import videos_of
+from pipeline.data.dialogues import Dialogue
+from pipeline.data.errors import UserError
+from pipeline.data.files import file_sha256
+from pipeline.training.dialogues import gather
 from pipeline.workspace import Workspace
 from tests.media import write_clock_clip
 
@@ -33,7 +33,7 @@ def data(extracted, tmp_path):
 def contents(cli, *names, file=None):
     workspace = Workspace(cli.work)
     dialogues = [Dialogue(name, "", (), file=file) for name in names]
-    return list(contents_of(workspace, workspace.feature_set(), dialogues).values())
+    return [entry.content for entry in videos_of(workspace, workspace.feature_set(), dialogues).values()]
 
 
 def ids(cli):
@@ -204,5 +204,5 @@ def test_videos_behind_a_link_are_known_and_not_hashed_again(cli, data, monkeypa
     (data / "labels").mkdir()
     (data / "labels/clips").symlink_to(data / "train")
     own = file_sha256(data / "train/1.mp4")
-    monkeypatch.setattr("data.catalogue.file_sha256", None)
+    monkeypatch.setattr("pipeline.data.catalogue.file_sha256", None)
     assert contents(cli, "1", "clips/1.mp4", file=data / "labels/dialogs.csv") == [own, own]

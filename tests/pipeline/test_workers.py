@@ -7,80 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import Future
 from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
-from data.catalogue import HashedFile
-from data.demo_clips import plan_clips
-from data.errors import UserError
-from data.store import FeatureStore
-from extractors import networks
-from pipeline.demo import write_clips
+from pipeline.data.demo_clips import plan_clips
 from pipeline.device import all_devices
-from pipeline.feature_choice import weight_files
-from pipeline.workers.cluster import share_out
-from pipeline.workers.dispatch import dispatch
-from pipeline.workers.storing import Plan, Report, Storer
-from pipeline.workspace import Workspace
+from pipeline.executors.ray_cluster import share_out
+from pipeline.stages.demo import write_clips
 
 CLIPS = plan_clips("clip", 24, seed=5)
-
-
-class StandIn:
-    """A worker that dies on its turns number `dies_at`, and on any portion that holds the video `0`."""
-
-    losses = (ChildProcessError,)
-
-    def __init__(self, dies_at):
-        self.dies_at, self.turns = dies_at, 0
-
-    def start(self):
-        return self.take([])
-
-    def take(self, sources):
-        future, self.turns = Future(), self.turns + 1
-        if self.turns in self.dies_at or any(source.path == "0" for source in sources):
-            future.set_exception(ChildProcessError("killed"))
-        else:
-            future.set_result([Report(source, 1) for source in sources])
-        return future
-
-
-def sources(count):
-    return [HashedFile(path=str(index), stamp=(0, 0, 0), sha256=str(index)) for index in range(count)]
-
-
-@given(st.integers(1, 60), st.lists(st.sets(st.integers(1, 12), max_size=1), min_size=1, max_size=2), st.randoms())
-def test_each_video_ends_once_and_only_the_one_that_kills_workers_fails(count, deaths, random):
-    videos = random.sample(sources(count), count)
-    reports = list(dispatch([StandIn(deaths[0]), *(StandIn(()) for _ in deaths)], videos))
-    assert sorted(report.source.path for report in reports) == sorted(video.path for video in videos)
-    assert [report.source.path for report in reports if report.cause] == ["0"]
-
-
-@pytest.mark.parametrize("count", [2, 60])
-@pytest.mark.parametrize("deaths", [range(999), range(2, 999, 2)], ids=["as it starts", "on any video"])
-def test_a_worker_that_always_dies_costs_no_video(deaths, count):
-    reports = dispatch([StandIn(deaths), StandIn(())], sources(count + 1)[1:])
-    assert [report.cause for report in reports] == [None] * count
-    with pytest.raises(UserError, match="The workers keep dying: killed"):
-        list(dispatch([StandIn(deaths)], sources(9)[1:]))
-
-
-def test_a_worker_that_complains_is_left_out_until_none_is_left():
-    full = StandIn(range(2, 999))
-    full.losses = ()
-    assert [report.cause for report in dispatch([full, StandIn(())], sources(9)[1:])] == [None] * 8
-    with pytest.raises(ChildProcessError):
-        list(dispatch([full], sources(9)[1:]))
 
 
 def test_every_gpu_is_used_unless_some_are_named(monkeypatch):
@@ -159,21 +99,17 @@ def named(processes, word):
     return found
 
 
-def test_a_worker_loads_its_networks_once_for_all_its_portions(alone, tmp_path, monkeypatch):
-    workspace, loaded = Workspace(alone.work), []
-    feature_set = workspace.feature_set()
-    files = {stream: weight_files(workspace, spec, None) for stream, spec in feature_set.streams.items()}
-    real = networks.Network
-    monkeypatch.setattr(networks, "Network", lambda *given: loaded.append(given) or real(*given))
-    storer = Storer(Plan(FeatureStore(tmp_path, feature_set), files, None), "cpu")
-    for entry in [workspace.catalogue().videos[clip.name] for clip in CLIPS[:2]]:
-        assert [report.cause for report in storer.endings(entry.sources)] == [None]
-    assert len(loaded) == len(files) == 2
+def test_transcripts_are_made_on_several_devices_too(cli, alone):
+    videos = alone.extract[2]
+    result = cli("describe", "--videos", videos, "--tracks", "transcript", "--device", "cpu,cpu", code=1)
+    assert "Using cpu, cpu" in result.stderr
+    assert len(list(cli.work.glob("features/transcript-*/*.json"))) == len(CLIPS)
+    assert not list(cli.work.glob("features/caption-*"))
 
 
 def test_two_devices_give_the_rows_of_one_whatever_is_killed(cli, alone):
     def workers_of(driver):
-        return named(psutil.Process(driver.pid).children(), "spawn_main")
+        return named(psutil.Process(driver.pid).children(), "worker_process")
 
     kill_a_worker_and_then_the_driver(cli, alone, ["--device", "cpu,cpu"], workers_of)
 

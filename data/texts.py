@@ -1,0 +1,158 @@
+"""Tracks of machine-written text: a caption for each stretch of a video, and a transcript."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel
+
+from pipeline.data.files import DamagedFileError, Document, file_sha256, key_of
+from pipeline.data.hub import cached_revision
+from pipeline.data.store import Track
+
+TextKind = Literal["caption", "transcript"]
+_Item = TypeVar("_Item")
+_CAPTION_BYTES = 700  # about twice an AVSD caption with its summary
+# Part of the transcripts' key: a method that finds other words or times needs a new name.
+_TRANSCRIPT_METHOD = "voice-activity"
+_REVISION_FILE = "revision"
+_SETTINGS_FILES = ("*.json", "*.txt", "*.model")  # a model's configuration, tokeniser and processor
+
+
+class Line(BaseModel, frozen=True):
+    start_seconds: float
+    end_seconds: float
+    text: str
+
+
+class _StoredLines(Document):
+    model: str
+    revision: str | None = None
+    weights: str | None = None
+    lines: list[Line]
+
+
+class _FirstRevision(Document):
+    revision: str
+
+
+@dataclass(frozen=True)
+class TextTrack(Track):
+    """One model's captions or transcripts.
+
+    Each revision of the model has a folder, so a new one neither passes for the old nor overwrites its texts.
+    """
+
+    root: Path
+    kind: TextKind
+    model: str  # a Hugging Face repository, or an absolute path
+    commit: str | None = None  # of a repository; by default, the one that has been downloaded
+    language: str | None = None  # that a transcript was told to expect
+
+    @classmethod
+    def named(cls, root: Path, kind: TextKind, name: str, language: str | None = None) -> Self:
+        """For a folder, a repository, or `repository@commit`."""
+        if Path(name).is_dir():
+            return cls(root, kind, str(Path(name).resolve()), None, language)
+        pinned = re.fullmatch(r"(.+)@([0-9a-f]{40})", name)
+        return cls(root, kind, pinned[1] if pinned else name, pinned[2] if pinned else None, language)
+
+    @property
+    def name(self) -> str:
+        """What `named` takes to give this very track again."""
+        return f"{self.model}@{self.hub_revision}" if self.hub_revision else self.model
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if Path(self.model).is_absolute() else self.revision
+
+    @property
+    def revision(self) -> str | None:
+        """A repository's commit, or a key of a folder's files. Stored texts stay usable where the model is not."""
+        return self.commit or self._installed_revision or self._first_revision or cached_revision(self.model)
+
+    @property
+    def folder(self) -> Path:
+        if self._first_revision is None or self._first_revision == self.revision:
+            return self._first_folder
+        return self._first_folder.with_name(f"{self._first_folder.name}-{self.revision}")
+
+    @property
+    def is_begun(self) -> bool:
+        return any(self.root.glob(f"{self.kind}-*"))
+
+    def register(self) -> None:
+        """The first revision gets the plain folder, with any texts that are older than the record of revisions."""
+        if not self._first_revision and self.revision:
+            _FirstRevision(revision=self.revision).write(self._first_folder / _REVISION_FILE)
+
+    def has(self, content: str) -> bool:
+        try:
+            stored = _StoredLines.read(self.folder / f"{content}.json").weights
+        except (FileNotFoundError, DamagedFileError):
+            return False
+        return None in (stored, self._weights) or stored == self._weights
+
+    def read(self, content: str) -> list[Line]:
+        """Until a transcript is made again, this gives the one that an earlier method made, which `has` disregards."""
+        path, earlier = (folder / f"{content}.json" for folder in (self.folder, self._folder_of(self.model)))
+        return _StoredLines.read(
+            earlier if self.kind == "transcript" and not (path.exists() or self.language) else path
+        ).lines
+
+    def write(self, content: str, value: list[Line]) -> None:
+        self.register()
+        stored = _StoredLines(model=self.model, revision=self.revision, weights=self._weights, lines=value)
+        stored.write(self.folder / f"{content}.json")
+
+    def _folder_of(self, key: object) -> Path:
+        return self.root / f"{self.kind}-{key_of(key)}"
+
+    @property
+    def _first_folder(self) -> Path:
+        method = [_TRANSCRIPT_METHOD, *filter(None, [self.language])]
+        return self._folder_of([self.model, *method] if self.kind == "transcript" else self.model)
+
+    @property
+    def _first_revision(self) -> str | None:
+        path = self._first_folder / _REVISION_FILE
+        return _FirstRevision.read(path).revision if path.exists() else None
+
+    @cached_property
+    def _installed_revision(self) -> str | None:
+        if not Path(self.model).is_absolute():
+            return cached_revision(self.model)
+        files = {p.name: file_sha256(p) for pattern in _SETTINGS_FILES for p in Path(self.model).glob(pattern)}
+        files |= self._stamps("*.safetensors") | self._stamps("pytorch_model*.bin")
+        return key_of(files) if files else None
+
+    @cached_property
+    def _weights(self) -> str | None:
+        """For a model in a folder, a name that changes when its weight files do."""
+        return key_of(stamps) if (stamps := self._stamps("*.safetensors")) else None
+
+    def _stamps(self, pattern: str) -> dict[str, Any]:
+        """Sizes and dates, for files that are too large to hash at every command."""
+        files = {path.name: path.stat() for path in Path(self.model).glob(pattern)}
+        return {name: [file.st_size, file.st_mtime_ns] for name, file in files.items()}
+
+
+def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    """At most `count` items, evenly spaced from the first to the last."""
+    count = min(count, len(items))
+    return [items[round(index * (len(items) - 1) / max(1, count - 1))] for index in range(count)]
+
+
+def joined(lines: Sequence[Line], most_bytes: int = _CAPTION_BYTES) -> str:
+    """One text. If the lines are too long, some are left out from all over, and never just the end.
+
+    The limit is in bytes, which bounds the tokens in any script.
+    """
+    texts = list(dict.fromkeys(line.text for line in lines))
+    count = len(texts)
+    while len((text := " ".join(spread(texts, count))).encode()) > most_bytes and count > 2:
+        count = max(2, count * most_bytes // len(text.encode()))
+    return text

@@ -1,0 +1,110 @@
+"""Videos to tracks on one device: decoder processes prepare windows while this process runs the networks in batches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.data.features import Windowing
+from pipeline.data.ffmpeg_tools import require_ffmpeg
+from pipeline.extractors.base import Extractor
+from pipeline.extractors.video.decoder import Job, decode_all
+from pipeline.extractors.video.messages import Decoded, Extracted, Failed, Progress
+from pipeline.extractors.video.probe import VideoError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class _Batches:
+    """One extractor's waiting windows, and the results so far of the videos under way."""
+
+    def __init__(self, extractor: Extractor, model: Any, on_cpu: bool) -> None:
+        self.extractor, self.model = extractor, model
+        self.size = extractor.cpu_batch if on_cpu else extractor.gpu_batch
+        # A row's last bits depend on its batch. On a CPU, where mixing videos gains nothing, they stay repeatable.
+        self.mixes_videos = extractor.takes_arrays or not on_cpu
+        self.waiting: list[tuple[int, Any]] = []  # with the job that each belongs to
+        self.results: dict[int, Any] = defaultdict(lambda: extractor.begin(model))
+
+    def add(self, job: int, window: Any, is_last: bool) -> None:
+        self.waiting.append((job, window))
+        batch = [entry for entry in self.waiting if self.mixes_videos or entry[0] == job]
+        if len(batch) >= self.size or (is_last and not self.mixes_videos):
+            self.run(batch)
+
+    def run(self, batch: list[tuple[int, Any]]) -> None:
+        if batch:
+            jobs, windows = zip(*batch, strict=True)
+            for job, result in zip(jobs, self.extractor.compute(self.model, windows), strict=True):
+                self.results[job].append(result)
+            self.waiting = [entry for entry in self.waiting if entry[0] not in jobs]
+
+    def owes(self, job: int) -> bool:
+        return any(entry[0] == job for entry in self.waiting)
+
+    def drop(self, job: int) -> None:
+        self.waiting = [entry for entry in self.waiting if entry[0] != job]
+        self.results.pop(job, None)
+
+
+@dataclass
+class Runner:
+    """It loads each model once, when its first window arrives; so torch loads while a video is being decoded."""
+
+    windowing: Windowing
+    device: Callable[[], "torch.device"]
+    extractors: dict[str, tuple[Extractor, Sequence[Path]]] = field(default_factory=dict)  # with their weight files
+    decoders: int | None = None
+    cores: int | None = None  # None: the whole machine's
+    models: dict[str, Any] = field(default_factory=dict)
+
+    def run(
+        self, videos: Sequence[tuple[Path, Sequence[str]]]
+    ) -> Generator[tuple[int, Progress | Extracted | Failed], None, None]:
+        """For each video, the tracks that are named beside it. Yields (the video's index, a message)."""
+        chosen = {name: self._form_for_device(extractor) for name, (extractor, _) in self.extractors.items()}
+        jobs = [Job(path, self.windowing, {name: chosen[name] for name in names}) for path, names in videos]
+        batches: dict[str, _Batches] = {}
+        decoded: dict[int, Decoded] = {}  # videos whose last windows wait for a batch to fill
+        ended, require_ffmpeg_once = 0, cache(require_ffmpeg)  # a cluster's node has an ffmpeg of its own
+        with closing(decode_all(jobs, self.decoders, self.cores)) as messages:
+            for index, message in messages:
+                ended += not isinstance(message, Progress)
+                if isinstance(message, Progress):
+                    for name, window in message.inputs.items():
+                        if name not in batches:
+                            batches[name] = self._batches(name, chosen[name])
+                        batches[name].add(index, window, is_last=message.share == 1)
+                    yield index, replace(message, inputs={})
+                elif isinstance(message, Decoded):
+                    decoded[index] = message
+                else:
+                    require_ffmpeg_once()
+                    for part in batches.values():
+                        part.drop(index)
+                    yield index, message
+                for part in batches.values() if ended == len(jobs) else ():
+                    part.run(part.waiting)
+                for job in [job for job in decoded if not any(part.owes(job) for part in batches.values())]:
+                    yield job, _finish(job, {name: batches[name] for name in jobs[job].extractors}, decoded.pop(job))
+
+    def _form_for_device(self, extractor: Extractor) -> Extractor:
+        return extractor.gpu_form if extractor.gpu_form and self.device().type == "cuda" else extractor
+
+    def _batches(self, name: str, extractor: Extractor) -> _Batches:
+        if name not in self.models:
+            self.models[name] = extractor.load(self.extractors[name][1], self.device())
+        return _Batches(extractor, self.models[name], self.device().type == "cpu")
+
+
+def _finish(job: int, batches: dict[str, _Batches], clip: Decoded) -> Extracted | Failed:
+    results = {name: part.results.pop(job) for name, part in batches.items()}
+    try:
+        tracks = {name: part.extractor.finish(part.model, results[name], clip) for name, part in batches.items()}
+    except VideoError as error:
+        return Failed(str(error))
+    return Extracted(float(clip.times_seconds[-1, 1]), tracks)

@@ -1,0 +1,1 @@
+"""Transcripts: voice activity detection, then Whisper."""

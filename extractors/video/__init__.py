@@ -1,0 +1,1 @@
+"""Reading a video file: probing, frames, sound and windows."""

@@ -1,0 +1,1 @@
+"""The pretrained networks that a dialogue model is built on."""

@@ -1,0 +1,67 @@
+"""The extract stage: tracks for every video that lacks them. `describe` is this stage with other tracks."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from pipeline import console
+from pipeline.catalogue.update import CatalogueUpdate, FoundVideos
+from pipeline.data.catalogue import Entry
+from pipeline.data.features import FeatureSet
+from pipeline.tracks.decoder_upgrade import upgraded
+from pipeline.tracks.extraction import Extraction
+from pipeline.workspace import exclusive
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `extract` or `import` did."""
+
+    feature_set: FeatureSet | None
+    ready: dict[str, Entry]  # by id
+    computed: int
+    failures: dict[str, str]  # a file's path -> the cause
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        return {"computed": self.computed, "reused": len(self.ready) - self.computed, "failures": self.failures}
+
+
+def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False, named: str | None = None) -> Outcome:
+    """`named` is `--features`, where a key means that very set even if it has a successor."""
+    workspace = extraction.workspace
+    with exclusive(workspace.features, "storing features"):
+        update = CatalogueUpdate(workspace, overwrite)
+        entries = update.add_videos(videos)
+        if extraction.feature_set:
+            extraction = replace(extraction, feature_set=upgraded(workspace, extraction.feature_set, named))
+        extraction.store.remove_partials()
+        lacking: dict[str, list[str]] = defaultdict(list)  # by content
+        for name, entry in entries.items():
+            if extraction.store.missing(entry.content):
+                lacking[entry.content].append(name)
+        # Only once there are tracks: a command that gets nowhere leaves the workspace's defaults alone.
+        remember, computed = cache(partial(extraction.remember, videos.folder)), 0
+        if sum(map(len, lacking.values())) < len(entries):
+            remember()
+        try:
+            for source, cause in extraction.run([entries[names[0]].sources[0] for names in lacking.values()]):
+                for name in lacking[source.sha256]:
+                    if cause:
+                        update.fail(entries.pop(name).path, cause)
+                    else:
+                        computed += 1
+                        remember()
+        finally:
+            update.save()
+    return Outcome(extraction.feature_set, entries, computed, update.failures)
+
+
+def note_dropped_streams(extraction: Extraction) -> None:
+    """`--streams flow` after `--streams rgb` is often meant to add one."""
+    chosen, workspace = extraction.feature_set, extraction.workspace
+    last = workspace.feature_sets().get(workspace.memory.feature_set or "")
+    if chosen and last and last.name == chosen.name and set(last.streams) - set(chosen.streams):
+        both = ",".join(last.streams | chosen.streams)
+        console.note(f"The set in use will have only these streams. To add to the last, pass --streams {both}.")

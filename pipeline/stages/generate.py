@@ -1,0 +1,158 @@
+"""The generate stage: answers to a file's questions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline import console
+from pipeline.catalogue.lookup import with_descriptions
+from pipeline.data.answers import answer_file_bytes, result_entries
+from pipeline.data.catalogue import Entry
+from pipeline.data.dialogues import Dialogue, every_turn, last_turns, read_dialogues, turns_to_answer
+from pipeline.data.errors import UserError
+from pipeline.data.files import Document, key_of
+from pipeline.data.output_files import is_stream, write_output
+from pipeline.data.spreadsheets import OFFICE_SUFFIXES
+from pipeline.device import choose_device
+from pipeline.model import CaptionSource, Model
+from pipeline.models.card import WEIGHTS_FILE
+from pipeline.tracks.choice import weight_finder
+
+CHUNK = 128  # questions between saves
+
+
+@dataclass(frozen=True)
+class GenerateOptions:
+    captions: CaptionSource | None = None  # None: as the model was trained
+    shuffle_videos: bool = False
+    answers_only: bool = False
+    overwrite: bool = False
+
+
+class Answers(Document):
+    """The answers so far, in the dialogues' order, and the captions that the model wrote for them."""
+
+    answers: list[str] = []
+    captions: dict[str, str] = {}  # by the video's content
+
+
+def choose_questions(path: Path, with_history: bool, every: bool | None = None) -> list[Dialogue]:
+    """One dialogue for each question to answer: every turn, the last ones, or with None what the file asks."""
+    dialogues = read_dialogues(path)
+    if every is None:
+        questions = turns_to_answer(dialogues, with_history)
+    else:
+        questions = every_turn(dialogues) if every else last_turns(dialogues)
+    if len(questions) < (total := sum(len(dialogue.turns) for dialogue in dialogues)):
+        console.note(
+            f"Answering {len(questions):,} of the {total:,} questions in {path}: the others come before their "
+            "dialogue's last. `generate --every-turn` answers all."
+        )
+    return questions
+
+
+def generate(
+    model: Model, dialogues: Sequence[Dialogue], videos: Mapping[str, Entry], output: Path, options: GenerateOptions
+) -> list[str]:
+    """`videos` are those that the dialogues name."""
+    workspace, feature_set, source = model.workspace, model.card.feature_set, model.caption_source(options.captions)
+    if output.suffix.lower() in OFFICE_SUFFIXES:
+        raise UserError(f"{output.suffix} files are not written. Name the output .csv, which any spreadsheet opens.")
+    if output.is_dir():
+        raise UserError(f"{output} is a folder. Name a file for --output.")
+    if not feature_set and (options.shuffle_videos or source == "written"):
+        raise UserError("This is a text-only model, so there is no video to shuffle or to write a caption from.")
+    if source == "described":
+        dialogues = with_descriptions(workspace, dialogues, model.texts["caption"])
+    contents = {name: entry.content for name, entry in videos.items()} if feature_set else {}
+    if options.shuffle_videos:
+        contents = shuffled(contents, model.decoding.seed)
+    if model.card.reads_frames:
+        model.extraction.require(entry.sources[0] for entry in videos.values())
+
+    # Keyed by all that decides the answers, so that the same command resumes and no other does.
+    recipe: dict[str, object] = {
+        "decode": _decoding_used(model),
+        "captions": source,
+        "shuffled_videos": options.shuffle_videos,
+    }
+    asked = [[d.video, d.caption, [astuple(turn) for turn in d.turns]] for d in dialogues]
+    key = key_of([_model_key(model), recipe, contents, asked])
+    recipe |= {"model": model.name, "key": key}
+    saved = workspace.root / "answers" / f"{key}.json"
+    done = Answers.read_or_new(saved)
+
+    def content(answers_only: bool) -> bytes:
+        entries = result_entries(dialogues, done.answers, answers_only)
+        for entry in entries if source == "written" else ():
+            entry["written_caption"] = done.captions[contents[entry["image_id"]]]
+        return answer_file_bytes(output, entries, recipe)
+
+    def require_free_output() -> None:
+        if not (options.overwrite or is_stream(output)) and output.exists() and output.stat().st_size:
+            is_ours = len(done.answers) == len(dialogues) and output.is_file()
+            if not (is_ours and output.read_bytes() in map(content, (False, True))):
+                raise UserError(f"{output} exists and holds something else. Pass --overwrite, or another --output.")
+
+    require_free_output()
+    if len(done.answers) < len(dialogues):
+        from pipeline.training.input_check import require_fit
+
+        require_fit(model.loaded, dialogues[len(done.answers) :], workspace, contents, answered_only=False)
+        with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
+            while chunk := dialogues[len(done.answers) : len(done.answers) + CHUNK]:
+                _answer_chunk(model, chunk, contents, source, done)
+                done.write(saved)
+                meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")
+        require_free_output()  # answering can take hours
+
+    write_output(output, content(options.answers_only))
+    return done.answers
+
+
+def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
+    """The grounding control: each video is replaced by another one, never by itself."""
+    order = np.random.default_rng(seed).permutation(sorted(set(contents.values()))).tolist()
+    if len(order) < 2:
+        raise UserError("Shuffling needs dialogues about at least two different videos.")
+    other = dict(zip(order, order[1:] + order[:1], strict=True))
+    return {name: other[content] for name, content in contents.items()}
+
+
+def _model_key(model: Model) -> object:
+    if not model.folder:  # the starter is known by the tracks that it reads, whose keys include its weights
+        return [track.folder.name for track in model.extraction.store.tracks.values()]
+    with weight_finder(model.workspace) as finder:
+        return finder.hashed((model.folder / WEIGHTS_FILE).absolute()).sha256
+
+
+def _decoding_used(model: Model) -> dict[str, object]:
+    """With the precision that this machine gives."""
+    used = model.decoding.model_dump()
+    if used["precision"] == "auto":
+        from pipeline.data.packed_weights import is_bfloat16_cpu
+
+        used["precision"] = "bfloat16" if is_bfloat16_cpu(choose_device(model.device)) else "float32"
+    return used
+
+
+def _answer_chunk(
+    model: Model, dialogues: Sequence[Dialogue], contents: dict[str, str], source: CaptionSource, done: Answers
+) -> None:
+    from pipeline.models.generation import Question, answer, write_captions
+
+    keys = [contents.get(dialogue.video, "") for dialogue in dialogues]
+    store = model.workspace.store(model.card.feature_set) if model.card.feature_set else None
+    rows = {key: model.loaded.fitted_rows(store.read(key).rows) for key in dict.fromkeys(keys)} if store else {}
+    if source == "written":
+        new = [key for key in rows if key not in done.captions]
+        done.captions.update(zip(new, write_captions(model.loaded, [rows[key] for key in new]), strict=True))
+    questions = []
+    for key, dialogue in zip(keys, dialogues, strict=True):
+        caption = dialogue.caption if source in ("given", "described") else done.captions.get(key, "")
+        caption = "\n".join(filter(None, [caption, model.instructions(key)]))
+        *history, last = dialogue.turns
+        questions.append(Question(rows.get(key), caption, history, last.question, tuple(filter(None, last.options))))
+    done.answers += answer(model.loaded, questions, model.decoding)

@@ -1,0 +1,1 @@
+"""Which tracks a command means, and making those that are missing."""

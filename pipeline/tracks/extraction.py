@@ -1,0 +1,114 @@
+"""Making the tracks that some videos lack. Every command that needs a track gets it from here."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from pipeline import console
+from pipeline.data.catalogue import HashedFile
+from pipeline.data.errors import UserError
+from pipeline.data.features import FeatureSet
+from pipeline.data.ffmpeg_tools import require_ffmpeg
+from pipeline.data.store import FeatureStore, Track, TrackStore
+from pipeline.data.texts import TextTrack
+from pipeline.device import choose_device
+from pipeline.executors.executor import Executor
+from pipeline.executors.writer import TrackWriter
+from pipeline.extractors.base import Extractor
+from pipeline.extractors.registry import extractor_for
+from pipeline.extractors.runner import Runner
+from pipeline.extractors.speech.extractor import Speech
+from pipeline.extractors.video.messages import Failed, Progress
+from pipeline.extractors.video.windows import SCENES
+from pipeline.extras import require_extra
+from pipeline.tracks.captions import Captions
+from pipeline.tracks.choice import remember_features, weight_files
+from pipeline.workspace import Workspace
+
+
+@dataclass
+class Extraction:
+    """Tracks that share their windows, and so one pass over a video. It loads each network once, if at all."""
+
+    workspace: Workspace
+    feature_set: FeatureSet | None = None
+    texts: Sequence[TextTrack] = ()  # only beside frame tokens, or alone
+    weights: Path | None = None
+    executor: Executor = field(default_factory=Executor)
+
+    @cached_property
+    def store(self) -> TrackStore:
+        root = self.workspace.features.absolute()
+        rows: Mapping[str, Track] = FeatureStore(root, self.feature_set).tracks if self.feature_set else {}
+        return TrackStore(root, {**rows, **{track.kind: track for track in self.texts}})
+
+    @cached_property
+    def _runner(self) -> Runner:
+        windowing = (self.feature_set and self.feature_set.windowing) or SCENES
+        device = self.executor.device and self.executor.device.partition(",")[0].strip()
+        return Runner(windowing, partial(choose_device, device), decoders=self.executor.decoders)
+
+    def runner(self, names: Iterable[str]) -> Runner:
+        """With the extractors of these tracks, and their weights."""
+        for name in sorted(set(names) - self._runner.extractors.keys()):
+            self._runner.extractors[name] = self._extractor(name)
+        return self._runner
+
+    def require(self, sources: Iterable[HashedFile]) -> None:
+        """A video that fails is refused, once the others are stored."""
+        if failures := [(source, cause) for source, cause in self.run(sources) if cause]:
+            raise UserError(f"Cannot use {failures[0][0].path}: {failures[0][1]}.")
+
+    def run(self, videos: Iterable[HashedFile]) -> Iterator[tuple[HashedFile, str | None]]:
+        """Yields each video that lacked a track, with the cause if it failed. Of copies, it takes one."""
+        by_content = {source.sha256: source for source in videos}
+        missing = {source: names for content, source in by_content.items() if (names := self.store.missing(content))}
+        if not (sources := list(missing)):
+            return
+        require_ffmpeg()
+        writer = TrackWriter(self.store, self.runner(name for names in missing.values() for name in names))
+        parts = [*([self.feature_set.describe()] if self.feature_set else []), *(f"{t.kind}s" for t in self.texts)]
+        console.note(f"Extracting {' and '.join(parts)} from {console.count(len(sources), 'video')}.")
+        done, done_seconds = 0, 0.0
+        under_way: dict[int, Progress] = {}
+        with (
+            closing(self.executor.run(writer, sources)) as messages,
+            console.Meter("Extracting", len(sources)) as meter,
+        ):
+            for index, message in messages:
+                if isinstance(message, Progress):
+                    under_way[index] = message
+                else:
+                    under_way.pop(index, None)
+                    done, done_seconds = (
+                        done + 1,
+                        done_seconds + (0 if isinstance(message, Failed) else message.seconds),
+                    )
+                    yield sources[index], message.cause if isinstance(message, Failed) else None
+                speed = (done_seconds + sum(part.seconds for part in under_way.values())) / meter.seconds
+                shares = sum(part.share for part in under_way.values())
+                meter.update(done + shares, f"{done:,}/{len(sources):,} videos, {speed:.3g}x real time")
+            console.note(f"Read {console.clock(done_seconds)} of video in {console.clock(meter.seconds)}.")
+
+    def remember(self, folder: Path) -> None:
+        """Make these tracks, and the videos' folder, the workspace's defaults."""
+        if self.feature_set and not self.feature_set.frame_tokens:
+            remember_features(self.workspace, self.feature_set, self.weights)
+            self.workspace.remember_videos(folder)
+        for track in self.texts:
+            track.register()
+            if track.kind == "caption":
+                self.workspace.remember(vision_model=track.name)
+            else:
+                self.workspace.remember(speech_model=track.name, language=track.language)
+
+    def _extractor(self, name: str) -> tuple[Extractor, list[Path]]:
+        if isinstance(track := self.store.tracks[name], TextTrack):
+            model = track.model, track.hub_revision
+            return Captions(*model) if track.kind == "caption" else Speech(*model, track.language), []
+        assert self.feature_set
+        extractor = extractor_for(spec := self.feature_set.streams[name])
+        require_extra(extractor.requires, f"The extractor {spec.extractor}")
+        return extractor, weight_files(self.workspace, spec, self.weights)

@@ -1,0 +1,1 @@
+"""A training run: its dialogues, its loop and its folder."""

@@ -1,0 +1,127 @@
+"""Vision-language models, as the starter and as backbones. SmolVLM2 has its real weights; the others are untrained."""
+
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+from pipeline import api
+from pipeline.data.answers import read_answers
+from pipeline.data.dialogues import Turn
+from pipeline.extractors.frame_tokens import FrameEncoder, FrameTokens
+from pipeline.extractors.video.clip import sliding_windows
+from pipeline.extractors.video.probe import probe
+from pipeline.extractors.video.windows import SCENES
+from pipeline.models.losses import target_losses
+from pipeline.models.packing import merge
+from tests.media import ffmpeg
+from tests.pipeline.tiny_families import FAMILIES, save_tiny
+
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+COLOURS = ["red", "green", "blue"]
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_backbone, tmp_path_factory):
+    return cache(lambda family: str(save_tiny(family, tiny_backbone, tmp_path_factory.mktemp(family))))
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("colours")
+    for colour in COLOURS:
+        ffmpeg(f"-f lavfi -i color={colour}:s=64x48:r=2:d=2", folder / f"{colour}.mp4")
+    (folder / "dialogs.csv").write_text("video,question,answer\n" + "".join(f"{c},what colour?,{c}\n" for c in COLOURS))
+    return folder
+
+
+@pytest.mark.parametrize("family", [SMOLVLM2, *FAMILIES])
+def test_a_conversation_has_the_tokens_and_likelihoods_that_transformers_gives(family, tiny, cli, tmp_path):
+    name, seconds = (tiny(family), 4) if family in FAMILIES else (family, 1)
+    video = ffmpeg(f"-f lavfi -i testsrc2=s=96x64:r=2:d={seconds}", tmp_path / "a.mp4")
+    chat = api.chat(video, vision_model=name, work=cli.work)
+    texts = ["A caption.\nWhat colour is it?", "It is red.", "And the shape?", "It moves left."]
+    history, last = [Turn("What colour is it?", (texts[1],))], Turn(texts[2], (texts[3],))
+    example = chat.model.builder.response(len(chat.features.rows), "A caption.", history, last)
+    with torch.inference_mode():
+        ours = target_losses(chat.model.network, merge([example], chat.features.rows))["rlm"]
+
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    [pictures] = [FrameTokens(4).prepare(window) for window in sliding_windows(probe(video), SCENES)]
+    messages = [
+        {"role": r, "content": [{"type": "text", "text": t}]}
+        for r, t in zip(["user", "assistant"] * 2, texts, strict=True)
+    ]
+    messages[0]["content"].insert(0, {"type": "video"})
+    clock = {"total_num_frames": 2 * seconds, "fps": 2, "duration": seconds}
+    given = processor(
+        text=[processor.apply_chat_template(messages).removesuffix("\n")],
+        videos=[pictures.frames],
+        video_metadata=[clock | {"frames_indices": (2 * pictures.seconds).astype(int).tolist()}],
+        do_sample_frames=False,
+        return_tensors="pt",
+    )
+    tokens = given.input_ids[0]
+    assert tokens[len(chat.features.rows) : -1].tolist() == example.tokens[len(chat.features.rows) :]
+    with torch.inference_mode():
+        logits = transformers.AutoModelForImageTextToText.from_pretrained(name)(**given).logits[0]
+    wanted = torch.nn.functional.cross_entropy(logits[-len(ours) - 1 : -1], tokens[-len(ours) :], reduction="none")
+    assert ours.numpy() == pytest.approx(wanted.numpy(), abs=1e-3)
+    typed = chat.model.builder.words(f"{processor.video_token}{processor.tokenizer.decode(chat.model.builder.eos)}")
+    assert not set(typed) & {chat.model.builder.eos, processor.tokenizer.convert_tokens_to_ids(processor.video_token)}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_captions_and_follows_up_on_a_clip_of_one_frame(family, tiny, cli, tmp_path):
+    video = ffmpeg("-f lavfi -i testsrc2=s=96x64:r=25 -frames:v 1", tmp_path / "a.mp4")
+    [described] = api.describe(video, "caption", vision_model=tiny(family), work=cli.work)["videos"]
+    assert len(described["caption"]) == 1
+    model = api.load_model(work=cli.work, max_tokens=4)
+    cached, afresh = model.talk_about(video), model.talk_about(video)
+    cached.ask("What is it?")
+    afresh.history += cached.history
+    assert cached.ask("And then?") == afresh.ask("And then?")
+
+
+@pytest.mark.parametrize(("family", "rank"), [("qwen3_vl", 8), ("llava_onevision", 0)])
+def test_fine_tuning_learns_from_frame_tokens_that_are_computed_once(
+    family, rank, tiny, colours, cli, tmp_path, monkeypatch
+):
+    real, encoded, dialogs = FrameEncoder.rows, [], colours / "dialogs.csv"
+    monkeypatch.setattr(FrameEncoder, "rows", lambda *given: encoded.append(1) or real(*given))
+    settings = {"backbone": tiny(family), "lora_rank": rank, "learning_rate": 5e-3, "epochs": 60, "patience": 60}
+    report = api.train(dialogs, dialogs, work=cli.work, precision="float32", dropout=0, **settings)
+    scores = cli.json("evaluate", "--run", "default", "--references", dialogs)
+    assert (scores["Accuracy"], scores["other"]["Accuracy"], len(encoded)) == (1, 0, len(COLOURS))
+    assert "already trained" in cli("train", "--run", "default").stderr
+    assert cli.json("status")["feature_sets"] == []
+    elsewhere = shutil.copytree(report["model"], tmp_path / "model")
+    new = ffmpeg("-f lavfi -i color=blue:s=64x48:r=4:d=2", tmp_path / "new.mp4")
+    assert api.chat(new, run=elsewhere, work=tmp_path / "other").ask("what colour?") == "blue"
+
+
+def test_generate_evaluate_and_run_take_the_starter(tiny, colours, cli, tmp_path):
+    (labels := tmp_path / "project/labels").mkdir(parents=True)
+    questions, output = shutil.copy(colours / "dialogs.csv", labels / "asked.csv"), tmp_path / "answers.jsonl"
+    command = ["generate", "--dialogs", questions, "--output", output, "--vision-model", tiny("qwen2_vl")]
+    assert "--run starter" in cli.error(*command)
+    assert "--videos DIR" in cli.error(*command, "--run", "starter")
+    cli(*command, "--run", "starter", "--videos", colours)
+    answers = [json.loads(line)["answer"] for line in output.read_text().splitlines()]
+    starter = api.load_model("starter", vision_model=tiny("qwen2_vl"), work=cli.work)
+    assert answers == [starter.talk_about(colours / f"{colour}.mp4").ask("what colour?") for colour in COLOURS]
+    assert len(set(answers)) > 1
+    report = cli.json("run", "--run", "starter", "--test", questions, "--vision-model", tiny("qwen2_vl"))
+    assert [item.texts[0] for item in read_answers(Path(report["answers_file"]))] == answers
+    assert (report["run"], report["answers"]) == ("starter", 3)
+    ffmpeg("-f lavfi -i color=d=1", tmp_path / "project/other/red.mp4")
+    assert f"not the same file as {colours}" in cli.error(*command, "--run", "starter", "--videos", colours)
+
+
+def test_a_model_that_reads_no_video_is_refused_by_name(tiny_backbone, colours, cli):
+    assert "video-language model" in cli.error("chat", "--video", colours / "red.mp4", "--vision-model", tiny_backbone)
+    assert "reads no video" in cli.error("describe", "--videos", colours, "--vision-model", tiny_backbone)
