@@ -118,7 +118,7 @@ def cached_revision(name: str) -> str | None:
 
 
 def weight_files_in(folder: Path) -> list[Path]:
-    """None unless all are there: a stopped download may have left only some of the shards."""
+    """Empty unless all are there: a stopped download may have left only some of the shards."""
     files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES)), [])
     shards = [path for path in files if "-of-" in path.name]
     has_index = any(path.name.endswith(".index.json") for path in files)
@@ -197,13 +197,14 @@ def load_pretrained(name: str, flag: str, read: Callable[[Source], _Loaded], rev
             raise loading_problem(error, "Check its files") from error
 
     try:
-        if folder := cached_folder(name, revision):
-            try:
-                return attempt(folder)
-            except UnavailableError as error:  # the cache may hold a part of the model
-                if Path(name).is_dir() or is_out_of_memory(error.__cause__ or error):
-                    raise
-        return attempt(Path(download(name, revision, SETTINGS_FILES)))
+        try:
+            return attempt(settings_folder(name, revision))
+        except UnavailableError as error:
+            if Path(name).is_dir() or not cached_folder(name, revision) or is_out_of_memory(error.__cause__ or error):
+                raise
+            with suppress(UnavailableError):  # a stopped download may have left out some of the small files
+                return attempt(Path(download(name, revision, SETTINGS_FILES)))
+            raise
     except UnavailableError as error:
         raise error.about(name, f"pass {flag} FOLDER") from error
 

@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 
 
 class Track(ABC):
-    @property
-    @abstractmethod
-    def folder(self) -> Path: ...
+    folder: Path
 
     @abstractmethod
     def has(self, content: str) -> bool:
@@ -46,11 +44,7 @@ class RowsHeader(TensorHeader):
 
 class RowTrack(Track):
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    @property
-    def folder(self) -> Path:
-        return self._folder
+        self.folder = folder
 
     def path(self, content: str) -> Path:
         return self.folder / f"{content}.safetensors"
@@ -151,7 +145,9 @@ class StoredFeatures(Mapping[str, Features]):
 
     def __getitem__(self, video: str) -> Features:
         if video not in self:
-            raise KeyError(video)
+            raise KeyError(
+                f"{video} has no current rows. An id has no extension, as in {next(iter(self), 'day1/cat')}."
+            )
         return replace(self.store.read(self._catalogue[video].content), video=video)
 
     def __iter__(self) -> Iterator[str]:

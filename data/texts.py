@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -75,14 +76,18 @@ class TextTrack(Track):
         return self.commit or self._installed_revision or self._first_revision or cached_revision(self.model)
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Path:  # type: ignore[override]  # a model's first download decides it
         if self._first_revision is None or self._first_revision == self.revision:
             return self._first_folder
         return self._first_folder.with_name(f"{self._first_folder.name}-{self.revision}")
 
-    @property
-    def is_begun(self) -> bool:
-        return any(self.root.glob(f"{self.kind}-*"))
+    def read_any(self, content: str) -> list[Line] | None:
+        """This track's lines; else the newest of this kind, by another model or in another language."""
+        with suppress(FileNotFoundError):
+            return self.read(content)
+        others = self.root.glob(f"{self.kind}-*/{content}.json")
+        newest = max(others, key=lambda path: path.stat().st_mtime, default=None)
+        return _StoredLines.read(newest).lines if newest else None
 
     def register(self) -> None:
         """The first revision gets the plain folder, with any texts that are older than the record of revisions."""

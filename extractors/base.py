@@ -32,7 +32,7 @@ class Extractor(ABC):
     needs_frames = True  # false for sound alone, so that no frame is decoded
     cpu_batch, gpu_batch = 1, 1  # windows at once
     takes_arrays = True  # windows of any sizes, as a list; if false, stacked into one tensor on the device
-    gpu_form: "Extractor | None" = None  # another way to the same track, for a GPU
+    gpu_variant: "Extractor | None" = None  # another way to the same track, for a GPU
 
     @abstractmethod
     def prepare(self, window: Window) -> Any:
@@ -60,7 +60,7 @@ class RowExtractor(Extractor):
 
     stream: str
     width: int
-    version: str | None = None  # of a user's extractor; by default, a key of its class's code
+    version: str | None = None  # of a user's extractor; by default, its code stands for it
     cpu_batch, gpu_batch = 8, 32
     takes_arrays = False
     bfloat16_layers: str | None = None  # matches the linear layers that a CPU may run in bfloat16

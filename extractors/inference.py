@@ -26,6 +26,13 @@ _LOADING_ERRORS = (
 
 def stack_on_device(arrays: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
     """For a GPU the batch is built in page-locked memory, so that the copy does not block this process."""
+    if not all(isinstance(array, np.ndarray | np.number | torch.Tensor) for array in arrays):
+        raise UserError(f"An extractor's `prepare` gave {type(arrays[0]).__name__}. Return an array of numbers.")
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise UserError(
+            f"An extractor's `prepare` gave the shapes {shapes}: videos differ in size, and a last window is shorter.\n"
+            "Make them alike, or set `takes_arrays = True`."
+        )
     parts = [torch.from_numpy(np.asarray(array, order="C")) for array in arrays]
     staged = torch.empty(len(parts), *parts[0].shape, dtype=parts[0].dtype, pin_memory=device.type == "cuda")
     return torch.stack(parts, out=staged).to(device, non_blocking=True)

@@ -1,12 +1,14 @@
 """The extractors by name: built in, registered from Python, or installed. And the feature sets that they form."""
 
-import ast
 import inspect
 import re
-import textwrap
+import sys
 from importlib.metadata import entry_points
 from itertools import chain
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import FRAMES, Stream, StreamSpec, Windowing
@@ -20,6 +22,7 @@ from pipeline.extractors.frame_tokens import FrameTokens
 from pipeline.extractors.i3d.resnet import I3dResNet
 from pipeline.extractors.i3d.streams import DisI3d, RaftI3d, RgbI3d, Tvl1I3d
 from pipeline.extractors.siglip import Siglip2
+from pipeline.extractors.user_code import UserCode
 from pipeline.extractors.vggish import Vggish
 from pipeline.extractors.whisper import WhisperEncoder
 from pipeline.extractors.whisper_early import WhisperEarlyLayers
@@ -38,26 +41,41 @@ _OUTSIDE_SETS: list[type[Extractor]] = [ImageEncoder, VideoEncoder, FrameTokens]
 BUILT_IN: dict[str, type[Extractor]] = {it.name: it for it in chain(*FEATURE_SETS.values(), _OUTSIDE_SETS)}
 _RESERVED_STREAMS: tuple[Stream, ...] = (FRAMES, "times", "caption", "transcript")  # folders of an export
 _registered: dict[str, type[Extractor]] = {}
+_code_keys: dict[type[Extractor], str] = {}
 _Class = TypeVar("_Class", bound=type[RowExtractor])
-
-
-class UnknownExtractorError(UserError):
-    pass
 
 
 def register_extractor(extractor: _Class) -> _Class:
     """Make a `RowExtractor` subclass known by its name, in this process. It can be used as a decorator."""
     if not (inspect.isclass(extractor) and issubclass(extractor, RowExtractor)) or inspect.isabstract(extractor):
-        raise UserError(
-            f"{extractor!r} is no subclass of RowExtractor with a `prepare` method. See docs/extractors.md."
-        )
+        raise UserError(f"{extractor!r} is no subclass of RowExtractor with `prepare`. See docs/extractors.md.")
     name, stream, width = (getattr(extractor, key, None) for key in ("name", "stream", "width"))
     if not (all(re.fullmatch(r"\w[\w.+-]*", str(text or "")) for text in (name, stream)) and isinstance(width, int)):
         raise UserError(f"{extractor.__name__} needs a `name` and a `stream` of letters and hyphens, and a `width`.")
     if name in BUILT_IN or name in FEATURE_SETS or stream in _RESERVED_STREAMS:
         raise UserError(f"The name or the stream of {extractor.__name__} is taken. Choose another.")
+    if any(p.default is p.empty for p in inspect.signature(extractor).parameters.values() if p.kind < p.VAR_POSITIONAL):
+        raise UserError(f"{extractor.__name__} is made without arguments. Give its settings as class attributes.")
+    weights: Any = extractor.weights if isinstance(extractor.weights, list | tuple) else [extractor.weights]
+    extractor.weights = [Path(source) if isinstance(source, str) else source for source in weights]
+    if extractor not in _code_keys:  # taken now, while the files still hold the code that was loaded
+        _code_keys[extractor] = key_of(_code_of(extractor) if extractor.version is None else extractor.version)
     _registered[extractor.name] = extractor
     return extractor
+
+
+def _code_of(extractor: type) -> list[str]:
+    try:
+        code = UserCode(extractor)
+    except (OSError, TypeError) as error:
+        raise UserError(
+            f"The code of {extractor.__name__} cannot be read, as in a notebook.\n"
+            'Give it a `version = "1"`, and change that whenever it computes something else.'
+        ) from error
+    # So that other processes get the loaded code, and do not import, and so run, the user's script.
+    for module in code.uninstalled_modules & sys.modules.keys():
+        cloudpickle.register_pickle_by_value(sys.modules[module])
+    return sorted(text for _, text in code.statements)
 
 
 def extractor_class(name: str) -> type[Extractor]:
@@ -67,25 +85,19 @@ def extractor_class(name: str) -> type[Extractor]:
                 raise UserError(f"The entry point {name} leads to the extractor {found.name}. Give both one name.")
     if known := (BUILT_IN | _registered).get(name):
         return known
-    raise UnknownExtractorError(
-        f"There is no extractor named {name}.\nInstall the package that has it, or call `register_extractor` first."
+    raise UserError(
+        f"There is no feature set or extractor named {name}. The sets are {', '.join(FEATURE_SETS)}.\n"
+        "For an extractor of your own, install its package or call `register_extractor` first."
     )
+
+
+def is_registered(name: str) -> bool:
+    return name in _registered
 
 
 def code_version(extractor: type[Extractor]) -> list[str]:
     """What a user's extractor adds to the key of its rows, so that an edit to it never passes for the same rows."""
-    if extractor.name in BUILT_IN:
-        return []
-    if (version := getattr(extractor, "version", None)) is not None:
-        return [key_of(version)]
-    own = [base for base in extractor.__mro__ if not base.__module__.startswith(("pipeline.", "abc", "builtins"))]
-    try:
-        return [key_of([ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(base)))) for base in own])]
-    except (OSError, TypeError) as error:
-        raise UserError(
-            f"The code of {extractor.__name__} cannot be read, as in a notebook.\n"
-            'Give it a `version = "1"`, and change that whenever it computes something else.'
-        ) from error
+    return [_code_keys[extractor]] if extractor in _code_keys else []
 
 
 def extractor_for(spec: StreamSpec) -> Extractor:

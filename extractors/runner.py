@@ -43,7 +43,7 @@ class _Batches:
                 self.results[job].append(result)
             self.waiting = [entry for entry in self.waiting if entry[0] not in jobs]
 
-    def owes(self, job: int) -> bool:
+    def has_pending(self, job: int) -> bool:
         return any(entry[0] == job for entry in self.waiting)
 
     def drop(self, job: int) -> None:
@@ -66,7 +66,7 @@ class Runner:
         self, videos: Sequence[tuple[Path, Sequence[str]]]
     ) -> Generator[tuple[int, Progress | Extracted | Failed], None, None]:
         """For each video, the tracks that are named beside it. Yields (the video's index, a message)."""
-        chosen = {name: self._form_for_device(extractor) for name, (extractor, _) in self.extractors.items()}
+        chosen = {name: self._variant_for_device(extractor) for name, (extractor, _) in self.extractors.items()}
         jobs = [Job(path, self.windowing, {name: chosen[name] for name in names}) for path, names in videos]
         batches: dict[str, _Batches] = {}
         decoded: dict[int, Decoded] = {}  # videos whose last windows wait for a batch to fill
@@ -89,11 +89,11 @@ class Runner:
                     yield index, message
                 for part in batches.values() if ended == len(jobs) else ():
                     part.run(part.waiting)
-                for job in [job for job in decoded if not any(part.owes(job) for part in batches.values())]:
+                for job in [job for job in decoded if not any(part.has_pending(job) for part in batches.values())]:
                     yield job, _finish(job, {name: batches[name] for name in jobs[job].extractors}, decoded.pop(job))
 
-    def _form_for_device(self, extractor: Extractor) -> Extractor:
-        return extractor.gpu_form if extractor.gpu_form and self.device().type == "cuda" else extractor
+    def _variant_for_device(self, extractor: Extractor) -> Extractor:
+        return extractor.gpu_variant if extractor.gpu_variant and self.device().type == "cuda" else extractor
 
     def _batches(self, name: str, extractor: Extractor) -> _Batches:
         if name not in self.models:

@@ -12,20 +12,20 @@ from typing import Any, Protocol
 from pipeline.data.errors import UserError
 from pipeline.extractors.video.messages import Failed, Progress
 
-_MAX_PORTION = 64  # jobs that a worker gets at once
+_MAX_CHUNK = 64  # jobs that a worker gets at once
 _MAX_DEATHS = 3  # of one worker in a row, before it is given up
 _START_SECONDS = 60  # after this, a worker that is not ready is no longer waited for
 log = logging.getLogger(__name__)
 
 
 class Worker(Protocol):
-    # Gives None when the worker is ready; then (a job's place in the portion, a message), or the worker's own error.
+    # Gives None when the worker is ready; then (a job's place in the chunk, a message), or the worker's own error.
     connection: Connection
 
     def send(self, jobs: Sequence[Any]) -> None: ...
 
     def stop(self) -> str:
-        """Returns its last words."""
+        """Returns the last line of its errors."""
 
 
 @dataclass(eq=False)
@@ -34,8 +34,8 @@ class _Slot:
 
     start: Callable[[], Worker]
     deaths: set[object] = field(default_factory=set)  # since it last finished a job; those on one job count once
-    portion: list[int] = field(default_factory=list)
-    unfinished: list[int] = field(default_factory=list)  # of the portion
+    chunk: list[int] = field(default_factory=list)
+    unfinished: list[int] = field(default_factory=list)  # of the chunk
 
     def restart(self) -> None:
         self.worker, self.is_ready, self.heard_at = self.start(), False, time.monotonic()
@@ -57,13 +57,13 @@ class Supervisor:
         starters: Sequence[Callable[[], Worker]],
         jobs: Sequence[Any],
         tries: int,
-        patience_seconds: Callable[[Any], float] = lambda _: math.inf,
+        timeout_seconds: Callable[[Any], float] = lambda _: math.inf,
     ) -> None:
         self.kind, self.starters, self.jobs = kind, starters, jobs
-        self.tries, self.patience_seconds = tries, patience_seconds
+        self.tries, self.timeout_seconds = tries, timeout_seconds
         self.slots: list[_Slot] = []
         self.fresh = deque(range(len(jobs)))
-        self.suspects: list[int] = []  # jobs that a worker has died on, which go singly
+        self.retries: list[int] = []  # jobs that a worker has died on, which go singly
         self.died_on: dict[int, list[_Slot]] = defaultdict(list)
 
     def messages(self) -> Generator[tuple[int, Any], None, None]:
@@ -73,7 +73,7 @@ class Supervisor:
                 slot.restart()
                 self.slots.append(slot)
             began = time.monotonic()
-            while self.fresh or self.suspects or any(slot.unfinished for slot in self.slots):
+            while self.fresh or self.retries or any(slot.unfinished for slot in self.slots):
                 wait([slot.worker.connection for slot in self.slots], timeout=1)
                 for slot in list(self.slots):
                     received = list(self._receive(slot))
@@ -89,29 +89,29 @@ class Supervisor:
     def _assign(self) -> None:
         for slot in self.slots:
             if slot.is_ready and not slot.unfinished:
-                # Portions shrink towards the end, so that the workers finish together.
-                size = min(_MAX_PORTION, math.ceil(len(self.fresh) / (2 * len(self.slots) - 1)))
-                slot.portion = [self.fresh.popleft() for _ in range(size)]
-                if not slot.portion:
-                    slot.portion = [job for job in self.suspects if self._may_try(slot, job)][:1]
-                    self.suspects = [job for job in self.suspects if job not in slot.portion]
-                if slot.portion:
-                    slot.unfinished, slot.heard_at = list(slot.portion), time.monotonic()
-                    slot.worker.send([self.jobs[index] for index in slot.portion])
+                # Chunks shrink towards the end, so that the workers finish together.
+                size = min(_MAX_CHUNK, math.ceil(len(self.fresh) / (2 * len(self.slots) - 1)))
+                slot.chunk = [self.fresh.popleft() for _ in range(size)]
+                if not slot.chunk:
+                    slot.chunk = [job for job in self.retries if self._may_try(slot, job)][:1]
+                    self.retries = [job for job in self.retries if job not in slot.chunk]
+                if slot.chunk:
+                    slot.unfinished, slot.heard_at = list(slot.chunk), time.monotonic()
+                    slot.worker.send([self.jobs[index] for index in slot.chunk])
 
     def _may_try(self, slot: _Slot, job: int) -> bool:
-        """A suspect goes to a worker that has not died on it, if there is one."""
+        """A retry goes to a worker that has not died on it, if there is one."""
         untried = [s for s in self.slots if s not in self.died_on[job]]
         return slot in untried or not any(s.is_ready or s.silent_seconds < _START_SECONDS for s in untried)
 
     def _receive(self, slot: _Slot) -> Iterator[tuple[int, Any]]:
+        if not slot.worker.connection.poll():
+            if slot.unfinished and slot.silent_seconds > self.timeout_seconds(self.jobs[slot.unfinished[0]]):
+                yield from self._replace(slot, "hung")
+            return
         try:
-            if not slot.worker.connection.poll():
-                if slot.unfinished and slot.silent_seconds > self.patience_seconds(self.jobs[slot.unfinished[0]]):
-                    yield from self._replace(slot, "hung")
-                return
             received = slot.worker.connection.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):  # the second, if it died within a message
             yield from self._replace(slot, "crashed")
             return
         slot.is_ready, slot.heard_at = True, time.monotonic()
@@ -120,14 +120,14 @@ class Supervisor:
             self.fresh.extendleft(reversed(slot.unfinished))
             self._give_up(slot, received)
         elif received:
-            job, message = slot.portion[received[0]], received[1]
+            job, message = slot.chunk[received[0]], received[1]
             if not isinstance(message, Progress):
                 slot.unfinished.remove(job)
                 slot.deaths.clear()
             yield job, message
 
-    def _replace(self, slot: _Slot, fate: str) -> Iterator[tuple[int, Failed]]:
-        last_words, is_in_order = slot.worker.stop(), self.tries == 1
+    def _replace(self, slot: _Slot, cause: str) -> Iterator[tuple[int, Failed]]:
+        last_error, is_in_order = slot.worker.stop(), self.tries == 1
         blamed = slot.unfinished[:1] if is_in_order else slot.unfinished
         self.fresh.extendleft(reversed(slot.unfinished[len(blamed) :]))
         slot.unfinished = []
@@ -140,13 +140,13 @@ class Supervisor:
         else:
             problem = f"The {self.kind}s keep dying" if slot.is_ready else f"The {self.kind} cannot start"
             remedy = "Check that each machine has this release installed whole, and memory to spare."
-            self._give_up(slot, UserError(f"{problem}: {last_words}\n{remedy}"))
+            self._give_up(slot, UserError(f"{problem}: {last_error}\n{remedy}"))
         for job in blamed:
             self.died_on[job].append(slot)
             if len(self.died_on[job]) < self.tries:
-                self.suspects.append(job)
+                self.retries.append(job)
             elif is_in_order:
-                yield job, Failed(f"the {self.kind} {fate} on it")
+                yield job, Failed(f"the {self.kind} {cause} on it")
             else:
                 yield job, Failed(f"{self.tries} {self.kind}s died on it, perhaps for lack of memory")
 

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from pipeline.data import hub
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
-from pipeline.data.files import file_sha256, remove_partials, replacing, write_bytes
+from pipeline.data.files import file_sha256, key_of, remove_partials, replacing, write_bytes
 
 # Given a file's name and size in bytes, opens a display and yields a function that takes the bytes so far.
 ShowDownload = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -30,10 +30,10 @@ class PublishedFile:
     url: str
     sha256: str = ""
     git_blob: str = ""
-    judge: Callable[[Path], bool] | None = None
+    validate: Callable[[Path], bool] | None = None
 
     def __post_init__(self) -> None:
-        if not (self.sha256 or self.git_blob or self.judge):
+        if not (self.sha256 or self.git_blob or self.validate):
             raise UserError(f"Give PublishedFile the sha256 of {self.url}.")
 
     @property
@@ -44,7 +44,7 @@ class PublishedFile:
         if self.git_blob:
             content = path.read_bytes()
             return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == self.git_blob
-        return self.judge(path) if self.judge else file_sha256(path).startswith(self.sha256)
+        return self.validate(path) if self.validate else file_sha256(path).startswith(self.sha256)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class WeightFinder:
         return self.hashed(path)
 
     def model_files(self, name: str, revision: str | None = None) -> list[HashedFile]:
-        """The settings and weights of a model that a user names. None, if it has no processor for pictures."""
+        """The settings and weights of a model that a user names. Empty, if it has no processor for pictures."""
         needs = _MODEL_SETTINGS[1:2]
         try:
             if self.skips(name, revision):
@@ -147,11 +147,13 @@ class WeightFinder:
     def _from_publisher(self, source: PublishedFile) -> Path | None:
         path = user_cache_path("video-dialogue-pipeline", ensure_exists=True) / source.name
         with FileLock(path.parent / ".lock"):
-            # The SHA-256 of the file that passed its check, so that it is checked once and any change shows.
-            receipt = path.with_name(f"{path.name}.sha256")
-            if path.exists() and receipt.exists() and receipt.read_bytes() == self.hashed(path).sha256.encode():
+            # A record names a cached file's source, and its SHA-256 as it passed the check, so that any change shows.
+            origin = key_of([source.url, source.sha256, source.git_blob])
+            if (record := path.with_name(f"{path.name}.checked")).exists() and origin not in record.read_text():
+                path, record = (file.with_name(f"{origin}-{file.name}") for file in (path, record))  # a namesake's
+            if path.exists() and record.exists() and record.read_text() == f"{origin} {self.hashed(path).sha256}":
                 return path
-            has_changed = receipt.exists() and source.judge  # which a look at the contents may miss
+            has_changed = record.exists() and source.validate  # which a look at the contents may miss
             if has_changed or not (path.exists() and source.is_genuine(path)):
                 if self.skipped is not None:
                     self.skipped[source.url] = _stated_bytes(source.url)
@@ -165,7 +167,7 @@ class WeightFinder:
                         "Try again, or put the file in a folder and pass --weights DIR, "
                         "or use --features light or siglip."
                     ) from error
-            write_bytes(receipt, self.hashed(path).sha256.encode())
+            write_bytes(record, f"{origin} {self.hashed(path).sha256}".encode())
         return path
 
     def _download(self, source: PublishedFile, path: Path) -> None:
@@ -179,7 +181,7 @@ class WeightFinder:
             if partial.stat().st_size < size:
                 raise ValueError(f"cut off after {partial.stat().st_size:,} of {size:,} bytes")
             if not source.is_genuine(partial):
-                wanted = "this network's weights" if source.judge else "the published checksum"
+                wanted = "this network's weights" if source.validate else "the published checksum"
                 raise ValueError(f"what arrived does not have {wanted}")
 
 

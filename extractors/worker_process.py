@@ -63,7 +63,7 @@ class WorkerProcess:
         return said.splitlines()[-1] if said else f"exit status {self.process.returncode}"
 
 
-def portable(error: Exception) -> Exception:
+def picklable_error(error: Exception) -> Exception:
     """An error as it can be raised again in another process."""
     if isinstance(error, UserError):
         return UserError(str(error))
@@ -78,9 +78,9 @@ def _serve(connection: Connection) -> None:
     sending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as sender:
         while True:
-            jobs = connection.recv()
+            jobs = connection.recv_bytes()
             try:
-                for place, message in handle(jobs):
+                for place, message in handle(cloudpickle.loads(jobs)):
                     content = cloudpickle.dumps((place, message))
                     sending.append(sender.submit(connection.send_bytes, content))
                     # A job's last message must be out before the next job begins, or a crash is blamed on it.
@@ -90,7 +90,7 @@ def _serve(connection: Connection) -> None:
                     while len(sending) > ahead:
                         sending.popleft().result()
             except Exception as error:
-                sender.submit(connection.send_bytes, cloudpickle.dumps(portable(error)))
+                sender.submit(connection.send_bytes, cloudpickle.dumps(picklable_error(error)))
 
 
 def _end_with_parent() -> None:

@@ -26,7 +26,7 @@ def _vocabulary_key(trainer: Trainer) -> str:
 
 
 def save_checkpoint(trainer: Trainer, path: Path, progress: dict[str, float | None]) -> None:
-    tensors = {f"weight/{name}": value for name, value in trainer.model.learnt().items()}
+    tensors = {f"weight/{name}": value for name, value in trainer.model.trainable_state().items()}
     for name, parameter in trainer.parameters.items():
         tensors |= {f"{kind}/{name}": value for kind, value in trainer.adam.state[parameter].items()}
     scaler = trainer.accelerator.scaler

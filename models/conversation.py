@@ -19,7 +19,7 @@ class Conversation:
     features: Features | None
     caption: str
     settings: DecodeSettings
-    instructions: str = ""  # what the model reads after the caption
+    instructions: str = ""
     history: list[Turn] = field(default_factory=list)
     kv_cache: KvCache = field(default_factory=KvCache)
 
@@ -27,8 +27,8 @@ class Conversation:
         """The answer, as ordinary text."""
         if not text.strip():
             raise UserError("The question is empty.")
-        caption = "\n".join(filter(None, [self.caption, self.instructions]))
-        question = generation.Question(self.features.rows if self.features else None, caption, self.history, text)
+        rows = self.features.rows if self.features else None
+        question = generation.Question(rows, self.caption, self.history, text, instructions=self.instructions)
         [reply] = generation.answer(self.model, [question], self.settings, self.kv_cache)
         self.history.append(Turn(text, (reply,)))
         return to_reader(reply, self.model.card.text_style)

@@ -29,6 +29,7 @@ class Question:
     history: Sequence[Turn]
     text: str
     options: Sequence[str] = ()
+    instructions: str = ""  # what the model reads after the caption
 
     @property
     def row_count(self) -> int:
@@ -44,8 +45,10 @@ def answer(
     """
     arrays = {id(question.rows): question.rows for question in questions}
     fitted = {key: None if rows is None else model.fitted_rows(rows) for key, rows in arrays.items()}
+    captions = ("\n".join(filter(None, [question.caption, question.instructions])) for question in questions)
     questions = [
-        replace(q, rows=fitted[id(q.rows)], history=recent(q.history, model.card.settings.history)) for q in questions
+        replace(q, rows=fitted[id(q.rows)], caption=caption, history=recent(q.history, model.card.settings.history))
+        for q, caption in zip(questions, captions, strict=True)
     ]
     free = [question for question in questions if not question.options]
     prompts = [model.builder.prompt(q.row_count, q.caption, q.history, q.text) for q in free]

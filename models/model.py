@@ -46,7 +46,7 @@ class DialogueModel:
         if card.reads_frames:
             model = cls(card, *vision_language.load(name, revision, card, flag))
         else:
-            model = cls(card, *causal.around(*causal.load_backbone(name, card.settings, revision), card))
+            model = cls(card, *causal.build_network(*causal.load_backbone(name, card.settings, revision), card))
         if not card.pretrained:
             require_parity(model.network, model.builder, name)
         return model
@@ -83,10 +83,10 @@ class DialogueModel:
     def for_answering(self, device: torch.device, precision: DecodePrecision = "float32") -> "DialogueModel":
         """After this it can be neither trained, saved nor moved."""
         self.network.to(device).eval()
-        narrow = "" if precision == "auto" and is_bfloat16_cpu(device) else None
+        every_layer = "" if precision == "auto" and is_bfloat16_cpu(device) else None
         pack_linear_layers(self.network.backbone, DECODING, frees_weights=True)
         # Not the output layer: bfloat16 would round a logit of 20 to an eighth.
-        pack_linear_layers(self.network.decoder, DECODING, narrow, frees_weights=True)
+        pack_linear_layers(self.network.decoder, DECODING, every_layer, frees_weights=True)
         return self
 
     @classmethod
@@ -95,7 +95,9 @@ class DialogueModel:
         with no_init_weights():
             backbone = transformers.AutoModelForCausalLM.from_config(config, **MODEL_OPTIONS)
         backbone.tie_weights()
-        model = cls(card, *causal.around(backbone, Source(str(folder), folder).read(transformers.AutoTokenizer), card))
+        model = cls(
+            card, *causal.build_network(backbone, Source(str(folder), folder).read(transformers.AutoTokenizer), card)
+        )
         load_model(model.network, folder / WEIGHTS_FILE)
         return model
 
@@ -113,7 +115,7 @@ class DialogueModel:
             raise UserError(f"{card.pretrained.name} is not the backbone that this model was trained on.\n{remedy}")
         model.builder.tokenizer = Source(str(folder), folder).read(transformers.AutoTokenizer)
         merge_adapters, weights = model._choose_trained_weights(), load_file(folder / WEIGHTS_FILE)
-        if weights.keys() != model.learnt().keys():
+        if weights.keys() != model.trainable_state().keys():
             raise ValueError("its weights are not those of its settings.")
         model.network.load_state_dict(weights, strict=False)
         merge_adapters()
@@ -129,7 +131,7 @@ class DialogueModel:
 
         return add_adapters(backbone, settings).merge_and_unload
 
-    def learnt(self) -> dict[str, torch.Tensor]:
+    def trainable_state(self) -> dict[str, torch.Tensor]:
         """All that training changes: the trainable weights, and the video embedder's statistics."""
         weights = {name: p.detach() for name, p in self.network.named_parameters() if p.requires_grad}
         return weights | {name: value for name, value in self.network.named_buffers() if name.startswith("video.")}
@@ -138,7 +140,7 @@ class DialogueModel:
         """The card is written last and once; after that only the weights change, in one rename."""
         with replacing(folder / WEIGHTS_FILE) as partial:
             if self.card.pretrained:
-                learnt = self.learnt()
+                learnt = self.trainable_state()
                 save_file(learnt, partial, _WeightsHeader().as_metadata(arrays_of(learnt.values())))
             else:
                 stored = {value.data_ptr(): value for value in self.network.state_dict().values()}  # tied weights once

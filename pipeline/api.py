@@ -24,7 +24,6 @@ from pipeline.extractors.registry import register_extractor
 from pipeline.extractors.video.windows import Window
 from pipeline.extractors.weights import HubModel, PublishedFile
 from pipeline.extras import require_extra
-from pipeline.model import CaptionSource, Model
 from pipeline.model_choice import find_model, is_starter, model_choices, usable_runs
 from pipeline.models.distributed import process_group
 from pipeline.scoring.metrics import NO_JAVA, has_java
@@ -36,8 +35,9 @@ from pipeline.stages import generate as generate_stage
 from pipeline.stages import importing, tables
 from pipeline.stages import status as status_stage
 from pipeline.stages import train as train_stage
+from pipeline.stages.chat import CaptionSource, Model
 from pipeline.stages.evaluate import Rules
-from pipeline.stages.experiment import Inputs, run_experiment, score_model
+from pipeline.stages.run import Inputs, run_experiment, score_model
 from pipeline.stages.train import Sources
 from pipeline.tracks.choice import FeatureOptions, choose_features, frame_features, listed, text_tracks
 from pipeline.tracks.decoder_upgrade import note_wrong_rows
@@ -78,6 +78,8 @@ def extract(
 
     Videos that fail are in the report's `failures`. Without `each`, the others are listed only if they are few.
     """
+    if isinstance(videos, list | tuple):
+        raise UserError("`extract` takes a folder or one file. For a list of files, call `extract_features`.")
     workspace = Workspace(Path(work), skipped_downloads={} if dry_run else None)
     found, executor = find_videos(Path(videos)), Executor(device, workers, ray)
     chosen = validated(FeatureOptions, options | {"features": features}, "Option")
@@ -126,18 +128,18 @@ def extract_features(
 ) -> Any:
     """A file's `Features`; for a list or a folder, a list of each file's. It takes the options of `extract`."""
     workspace = Workspace(Path(options.get("work", DEFAULT_FOLDER)))
-    if isinstance(video, Path | str) and Path(video).is_dir():
+    if isinstance(video, Path | str) and Path(video).is_dir() and "dry_run" not in options:
         report = extract(video, features, **options)
         if failures := report["failures"]:
             raise UserError(f"Cannot use {name_some([f'{path} ({cause})' for path, cause in failures.items()])}.")
         stored = open_features(report["features"], work=workspace.root)
         return [stored[facts["id"]] for facts in report["videos"]]
     paths = [Path(path) for path in ([video] if isinstance(video, Path | str) else video)]
-    if absent := [str(path) for path in paths if not path.is_file()]:
-        raise UserError(f"There is no file {name_some(absent)}.")
     executor = Executor(*(options.pop(name, None) for name in ("device", "workers", "ray")))
     options.pop("work", None)
     chosen = validated(FeatureOptions, options | {"features": features}, "Option")
+    if absent := [str(path) for path in paths if not path.is_file()]:
+        raise UserError(f"There is no file {name_some(absent)}.")
     feature_set, sources = choose_features(workspace, chosen), hashed_videos(workspace, paths)
     note_wrong_rows(workspace, feature_set, sources)
     Extraction(workspace, feature_set, weights=chosen.weights, executor=executor).require(sources)
@@ -205,7 +207,7 @@ def train(
     workspace.follow_move()
     if run and not config and not overwrite and (earlier := target.record()):  # the name means the run as it was begun
         recipe = Recipe(train=earlier.settings.model_dump(), decode=earlier.decode)
-        sources = sources.or_those_of(target, earlier)
+        sources = sources.with_defaults_from(target, earlier)
     chosen, decode = recipe.under(Recipe(train=settings)).train_settings(), recipe.decode_settings()
     with process_group(device) as group, console.silence(not group.is_main):
         if videos and group.is_main:
@@ -293,17 +295,16 @@ def evaluate(
     run: PathLike | None = None,
     dialogs: PathLike | None = None,
     videos: PathLike | None = None,
-    work: PathLike = DEFAULT_FOLDER,
-    device: str | None = None,
+    **options: Any,
 ) -> Report:
-    """Scores a file of `answers`; or those that `run` gives to `dialogs`, which by default are the `references`."""
+    """Scores `answers`; or what `run`, with `load_model`'s options, answers to `dialogs` or else the `references`."""
     if not references or bool(answers) == bool(run) or (compare if run else dialogs or videos):
         raise UserError("Pass --references, with --answers (and any --compare) or --run (and any --dialogs, --videos).")
     if answers:
         wanted = read_references(Path(references))
         rules = rules or evaluate_stage.default_rules(wanted, Path(references))
         return evaluate_stage.evaluate(Path(answers), wanted, rules, _path(compare))
-    model = load_model(run, work=work, device=device)
+    model = load_model(run, **options)
     if videos:
         add_to_catalogue(model.workspace, Path(videos))
     return score_model(model, Inputs(Sources(), Path(dialogs or references), Path(references), rules))
@@ -326,7 +327,7 @@ def run(
     device: str | None = None,
     **options: Any,
 ) -> Report:
-    """`options` are those of `extract` and a recipe's [train] keys; for the starter, those of `load_model`."""
+    """`options` are `extract`'s `**options` and a recipe's [train] keys; for the starter, those of `load_model`."""
     workspace, recipe = Workspace(Path(work)), read_recipe(config)
     decode, failures = {"method": method} if method else {}, dict[str, str]()
     inputs = Inputs(Sources(_path(dialogs), _path(valid)), _path(test), _path(references), rules, device)

@@ -33,7 +33,7 @@ def holds_weights(path: Path) -> bool:
 
 # Its publisher gives no checksum.
 I3D_R50 = PublishedFile(
-    "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth", judge=holds_weights
+    "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth", validate=holds_weights
 )
 
 

@@ -125,7 +125,7 @@ class DeviceTvl1I3d(_DeviceFlowI3d):
 
 
 class Tvl1I3d(DisI3d):
-    name, gpu_form = "tvl1-i3d", DeviceTvl1I3d()
+    name, gpu_variant = "tvl1-i3d", DeviceTvl1I3d()
 
     def flow(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         from pipeline.extractors.flow.tvl1 import tvl1_flow  # numba takes a moment to load

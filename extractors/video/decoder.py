@@ -30,7 +30,7 @@ class Job:
     extractors: Mapping[str, "Extractor"]  # by the name of the track
 
 
-def patience_seconds(job: Job) -> float:
+def timeout_seconds(job: Job) -> float:
     """How long one window may take: several times the slowest flow, after reading the file from a slow disk."""
     size_bytes = job.path.stat().st_size if job.path.exists() else 0
     return 60 + 5 * job.windowing.window + 0.5 * job.windowing.stride + size_bytes / 10e6
@@ -41,10 +41,10 @@ def decode_all(
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield (job index, message). A decoder that crashes or hangs costs one video."""
     cores = cores or usable_cores()
-    count = min(len(jobs), decoders or min(max(1, cores - 1), _MAX_DEFAULT_DECODERS))
+    count = min(len(jobs), decoders or min(cores, _MAX_DEFAULT_DECODERS))
     # decord and CUDA can crash in one process, and a user's extractor may import torch here.
     start = partial(WorkerProcess, partial(start_decoder, max(1, cores // max(1, count))), {"CUDA_VISIBLE_DEVICES": ""})
-    return Supervisor("decoder", [start] * count, jobs, tries=1, patience_seconds=patience_seconds).messages()
+    return Supervisor("decoder", [start] * count, jobs, tries=1, timeout_seconds=timeout_seconds).messages()
 
 
 def start_decoder(threads: int) -> Callable[[Sequence[Job]], Iterator[tuple[int, Any]]]:

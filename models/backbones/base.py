@@ -35,7 +35,7 @@ class DialogueNetwork(nn.Module, ABC):
 
     @abstractmethod
     def decoder_inputs(self, batch: Batch, words: torch.Tensor) -> dict[str, Any]:
-        """`inputs_embeds` and `position_ids`. `words` [B, L, H] is right where the batch has a word."""
+        """`inputs_embeds` and `position_ids`. `words` [B, L, H] has word embeddings, and filler at the rows."""
 
     @property
     def device(self) -> torch.device:

@@ -73,7 +73,7 @@ def load_backbone(
     return load_pretrained(name, "--backbone", read, revision)
 
 
-def around(
+def build_network(
     backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, card: ModelCard
 ) -> tuple[CausalNetwork, SequenceBuilder]:
     """With new, untrained layers."""

@@ -40,10 +40,8 @@ def videos_of(workspace: Workspace, feature_set: FeatureSet | None, dialogues: I
 
 def with_descriptions(workspace: Workspace, dialogues: Sequence[Dialogue], captions: TextTrack) -> list[Dialogue]:
     """Each dialogue that has no caption gets its video's machine-written one."""
-    bare, remedy = (
-        [d for d in dialogues if not d.caption],
-        f"Run `{workspace.command('describe', '--videos', 'DIR')}` on them",
-    )
+    bare = [dialogue for dialogue in dialogues if not dialogue.caption]
+    remedy = f"Run `{workspace.command('describe', '--videos', 'DIR')}` on them"
     found = _required(workspace, None, bare, lambda entry: captions.has(entry.content), "description of", remedy)
     return [replace(d, caption=d.caption or joined(captions.read(found[d.video].content))) for d in dialogues]
 

@@ -13,7 +13,7 @@ from pipeline.cli import terminal, text
 from pipeline.cli.options import REQUIRED, file, folder, option
 from pipeline.cli.registration import command, show, show_report
 from pipeline.data.output_files import is_stream
-from pipeline.model import CaptionSource
+from pipeline.stages.chat import CaptionSource
 
 
 @command(
@@ -107,7 +107,7 @@ def generate(as_json: bool, output: Path, **options: Any) -> None:
     file("compare", "Other answers, for a paired comparison."),
     option("run", str, "Instead of --answers: a run, a model folder or `starter`, to ask.", metavar="NAME"),
     file("dialogs", "What to ask it. Default: the references' questions."),
-    *[o.videos_of_dialogues, o.rules, o.device],
+    *[o.videos_of_dialogues, o.weights, *o.PRETRAINED, o.rules, o.device],
 )
 def evaluate(as_json: bool, **options: Any) -> None:
     """Score answers: accuracy, and the challenge's metrics."""

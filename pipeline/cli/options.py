@@ -51,7 +51,7 @@ FEATURES = [
     option("fps", float, "Frames a second at which videos are sampled. Default: 25; for siglip, 10."),
 ]
 EXECUTOR = [
-    option("workers", int, "Decoder processes for each device. Default: its cores - 1, at most 16.", min=1),
+    option("workers", int, "Decoder processes for each device. Default: its cores, at most 16.", min=1),
     option("ray", str, "Run on this Ray cluster: HOST:PORT, or auto.", metavar="ADDRESS"),
     option("device", str, "cpu, or GPUs as in cuda:0,cuda:2. Default: every GPU."),
 ]

@@ -20,7 +20,7 @@ from pipeline.data.hub import TIMEOUT_SECONDS
 from pipeline.executors.writer import TrackWriter
 from pipeline.extractors.supervisor import Worker
 from pipeline.extractors.video.messages import Progress
-from pipeline.extractors.worker_process import portable
+from pipeline.extractors.worker_process import picklable_error
 
 # No usage reports. And Ray would learn this machine's address from the route to a public one; the node knows it.
 _PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -42,7 +42,7 @@ class _Actor:
         try:
             yield from (item for item in self.writer(sources) if not isinstance(item[1], Progress))
         except Exception as error:
-            yield portable(error)
+            yield picklable_error(error)
 
 
 class RayWorker:
@@ -54,7 +54,7 @@ class RayWorker:
 
         place = NodeAffinitySchedulingStrategy(node, soft=True)  # elsewhere, if the node has gone
         options = {"num_cpus": writer.runner.cores, "num_gpus": gpus, "scheduling_strategy": place}
-        self.ray, self.actor, self.last_words = ray, ray.remote(_Actor).options(**options).remote(), ""
+        self.ray, self.actor, self.last_error = ray, ray.remote(_Actor).options(**options).remote(), ""
         self.connection, self._theirs = Pipe()
         self._relay([self.actor.begin.remote(writer, shared)])
 
@@ -66,7 +66,7 @@ class RayWorker:
         self.ray.kill(self.actor)
         self.connection.close()
         self._thread.join(TIMEOUT_SECONDS)
-        return self.last_words
+        return self.last_error
 
     def _relay(self, references: Iterable[Any]) -> None:
         def relay() -> None:
@@ -76,7 +76,7 @@ class RayWorker:
                     with suppress(OSError):  # the reader has stopped
                         self._theirs.send(message)
             except self.ray.exceptions.RayError as error:
-                self.last_words = (str(error).strip() or type(error).__name__).splitlines()[-1]
+                self.last_error = (str(error).strip() or type(error).__name__).splitlines()[-1]
                 self._theirs.close()
 
         self._thread = Thread(target=relay, daemon=True)

@@ -10,7 +10,7 @@ from typing import Any
 from pipeline.catalogue.update import FoundVideos
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
-from pipeline.extractors.video.messages import Progress
+from pipeline.extractors.video.messages import Failed, Progress
 from pipeline.extractors.video.probe import probe
 from pipeline.extractors.video.windows import row_times
 from pipeline.extractors.worker_process import usable_cores
@@ -27,9 +27,8 @@ def dry_run(videos: FoundVideos, extraction: Extraction) -> dict[str, Any]:
     missing = _missing_tracks(videos.paths, extraction)
     with ThreadPoolExecutor(usable_cores()) as threads:
         sample = random.Random(0).sample(list(missing), min(SAMPLE, len(missing)))
-        readable = {
-            path: seconds for path, seconds in zip(sample, threads.map(_seconds, sample), strict=True) if seconds
-        }
+        lengths = zip(sample, threads.map(_seconds, sample), strict=True)
+        readable = {path: seconds for path, seconds in lengths if seconds}
     scale, disk_bytes = len(missing) / max(1, len(sample)), 0
     for path, seconds in readable.items():
         rows = len(row_times(seconds, feature_set.windowing))
@@ -38,9 +37,8 @@ def dry_run(videos: FoundVideos, extraction: Extraction) -> dict[str, Any]:
         )  # float32, and 2 times
         disk_bytes += sum((size // _BLOCK_BYTES + 1) * _BLOCK_BYTES for size in sizes)
     video_seconds = scale * sum(readable.values())
-    extraction.runner(
-        name for names in missing.values() for name in names if not downloads
-    )  # finds what else is lacking
+    if not downloads:
+        extraction.runner(name for names in missing.values() for name in names)  # a stored set may lack its weights too
     report = {
         "features": feature_set.describe().replace(feature_set.key, feature_set.name, bool(downloads)),
         "videos": len(videos.paths),
@@ -55,7 +53,7 @@ def dry_run(videos: FoundVideos, extraction: Extraction) -> dict[str, Any]:
         return report | {"times_real_time": None, "seconds": None if readable else 0}
     loading_seconds, speed = _trial([(path, missing[path]) for path in readable], extraction)
     speed *= len(extraction.executor.devices(len(missing)))
-    return report | {"times_real_time": speed, "seconds": speed and loading_seconds + video_seconds / speed}
+    return report | {"times_real_time": speed, "seconds": loading_seconds + video_seconds / speed}
 
 
 def _missing_tracks(paths: list[Path], extraction: Extraction) -> dict[Path, list[str]]:
@@ -83,7 +81,9 @@ def _trial(videos: list[tuple[Path, list[str]]], extraction: Extraction) -> tupl
     loaded, done = time.monotonic(), dict[int, float]()
     with closing(runner.run(videos)) as messages:
         for index, message in messages:
-            done |= {index: message.seconds} if isinstance(message, Progress) else {}
+            if isinstance(message, Failed):
+                raise UserError(f"The trial failed on {videos[index][0]}: {message.cause}.")
+            done[index] = message.seconds
             if (elapsed := time.monotonic() - loaded) > TRIAL_SECONDS:
                 break
     return loaded - began, sum(done.values()) / elapsed

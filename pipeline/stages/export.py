@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -31,6 +30,8 @@ class ExportRecord(Document):
 def export(
     workspace: Workspace, output: Path, features: str | None, subtitles: SubtitleFormat, overwrite: bool
 ) -> dict[str, Any]:
+    if subtitles not in ("srt", "vtt"):
+        raise UserError(f"Subtitles are srt or vtt, not {subtitles}.")
     tracks = text_tracks(workspace, language=workspace.memory.language)
     texts: dict[str, int] = {
         kind: _export_text(workspace, track, output, subtitles, overwrite) for kind, track in tracks.items()
@@ -46,10 +47,9 @@ def _export_text(
 ) -> int:
     """Returns the number of videos."""
     count, folder = 0, output / track.kind
-    for name, entry in _checked(workspace.catalogue(), output).videos.items() if track.is_begun else ():
-        lines = None
-        with suppress(FileNotFoundError):
-            lines = None if entry.is_stale() else track.read(entry.content)
+    is_begun = any(track.root.glob(f"{track.kind}-*"))
+    for name, entry in _checked(workspace.catalogue(), output).videos.items() if is_begun else ():
+        lines = None if entry.is_stale() else track.read_any(entry.content)
         for form in ("srt", "vtt", "json"):
             if (path := folder / f"{name}.{form}").exists() and lines is None:
                 _remove_outdated(path, overwrite)
@@ -84,7 +84,7 @@ def _export_rows(workspace: Workspace, feature_set: FeatureSet, output: Path, ov
                 video = entry.video_sha256 if feature_set.imported else entry.content
                 is_stale = entry.is_stale()
                 is_current = not (is_stale or store.missing(entry.content))
-                # Rows that were exported from another set stay for as long as the video is the same.
+                # Another set's exported streams are removed only if the video has changed.
                 has_changed = is_stale or record.videos.get(name, video) != video
                 if has_changed or not (is_current or name in record.videos):
                     _remove(output, name, every_stream if has_changed else store.tracks, overwrite)

@@ -9,6 +9,7 @@ from pipeline import console
 from pipeline.catalogue.update import CatalogueUpdate, FoundVideos
 from pipeline.data.catalogue import Entry
 from pipeline.data.features import FeatureSet
+from pipeline.extractors.registry import extractor_for, is_registered
 from pipeline.tracks.decoder_upgrade import upgraded
 from pipeline.tracks.extraction import Extraction
 from pipeline.workspace import exclusive
@@ -36,6 +37,9 @@ def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False
         entries = update.add_videos(videos)
         if extraction.feature_set:
             extraction = replace(extraction, feature_set=upgraded(workspace, extraction.feature_set, named))
+        for spec in extraction.feature_set.streams.values() if extraction.feature_set else ():
+            if is_registered(spec.extractor):
+                extractor_for(spec)  # stored rows must not pass for those of code that has been edited since
         extraction.store.remove_partials()
         lacking: dict[str, list[str]] = defaultdict(list)  # by content
         for name, entry in entries.items():

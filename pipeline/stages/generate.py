@@ -16,8 +16,8 @@ from pipeline.data.files import Document, key_of
 from pipeline.data.output_files import is_stream, write_output
 from pipeline.data.spreadsheets import OFFICE_SUFFIXES
 from pipeline.device import choose_device
-from pipeline.model import CaptionSource, Model
 from pipeline.models.card import WEIGHTS_FILE
+from pipeline.stages.chat import CaptionSource, Model
 from pipeline.tracks.choice import weight_finder
 
 CHUNK = 128  # questions between saves
@@ -152,7 +152,7 @@ def _answer_chunk(
     questions = []
     for key, dialogue in zip(keys, dialogues, strict=True):
         caption = dialogue.caption if source in ("given", "described") else done.captions.get(key, "")
-        caption = "\n".join(filter(None, [caption, model.instructions(key)]))
         *history, last = dialogue.turns
-        questions.append(Question(rows.get(key), caption, history, last.question, tuple(filter(None, last.options))))
+        options = tuple(filter(None, last.options))
+        questions.append(Question(rows.get(key), caption, history, last.question, options, model.instructions(key)))
     done.answers += answer(model.loaded, questions, model.decoding)

@@ -10,7 +10,7 @@ from pipeline import console
 from pipeline.config import Recipe, read_recipe, read_toml
 from pipeline.scoring.metrics import METRICS
 from pipeline.stages.evaluate import Rules
-from pipeline.stages.experiment import Inputs, run_experiment
+from pipeline.stages.run import Inputs, run_experiment
 from pipeline.workspace import Workspace
 
 

@@ -22,7 +22,7 @@ from pipeline.training.runs import Run, RunRecord
 from pipeline.workspace import Workspace, exclusive
 
 if TYPE_CHECKING:
-    from pipeline.stages.experiment import TestSet
+    from pipeline.stages.run import TestSet
     from pipeline.training.loop import TrainingLoop
 
 
@@ -34,7 +34,7 @@ class Sources:
     valid: Path | None = None
     features: str | None = None
 
-    def or_those_of(self, run: Run, record: RunRecord) -> "Sources":
+    def with_defaults_from(self, run: Run, record: RunRecord) -> "Sources":
         # Where dialogues have moved, the default is tried if the run has work: it then refuses any but its own.
         needed = [("--valid", self.valid, record.valid), ("--dialogs", self.dialogs or run.has_work(), record.dialogs)]
         for flag, given, path in needed:

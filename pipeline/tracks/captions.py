@@ -43,10 +43,8 @@ class Captions(Extractor):
         spec = StreamSpec(extractor=FrameTokens.name, width=0, model=self.model, revision=self.revision)
         card = starter_card(FeatureSet(name=FRAMES, windowing=SCENES, streams={FRAMES: spec}))
         encoder = FrameEncoder(self.model, self.revision, device)
-        model, settings = (
-            DialogueModel.pretrained(card, "--vision-model").for_answering(device),
-            DecodeSettings(**card.decode),
-        )
+        model = DialogueModel.pretrained(card, "--vision-model").for_answering(device)
+        settings = DecodeSettings(**card.decode)
         return lambda *scene: answer(model, [Question(encoder.rows(*scene), "", (), CAPTION_REQUEST)], settings)[0]
 
     def compute(self, model: Any, inputs: Sequence[tuple[Pictures, float] | None]) -> list[str | None]:

@@ -13,7 +13,7 @@ from pipeline import console
 from pipeline.config import validated
 from pipeline.data import hub
 from pipeline.data.catalogue import HashedFile
-from pipeline.data.errors import UserError, name_some
+from pipeline.data.errors import UserError
 from pipeline.data.features import DECODER_VERSION, FRAMES, FeatureSet, Stream, StreamSpec, Windowing
 from pipeline.data.texts import TextKind, TextTrack
 from pipeline.extractors.base import RowExtractor
@@ -22,7 +22,6 @@ from pipeline.extractors.frame_tokens import FrameTokens
 from pipeline.extractors.registry import (
     FEATURE_SETS,
     WINDOWINGS,
-    UnknownExtractorError,
     code_version,
     extractor_class,
     register_extractor,
@@ -66,7 +65,7 @@ def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet
     base = stored.get(wanted or workspace.memory.feature_set or "")
     name = base.name if base else wanted or (ENCODER_SET if options.rgb_model else DEFAULT_SET)
     own_names = options.extractors if base or name in FEATURE_SETS else [name, *options.extractors]
-    added = {it.stream: it for it in (_row_extractor(own, stored) for own in own_names)}
+    added = {it.stream: it for it in map(_row_extractor, own_names)}
     extractors = {it.stream: it for it in FEATURE_SETS.get(name, [])} | added
     changes = {key: value for key in ("fps", "window", "stride") if (value := getattr(options, key)) is not None}
     if options.window is not None:
@@ -99,13 +98,10 @@ def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet
     return chosen if base and chosen.key == base.key else _with_stored_decoder(chosen, stored.values())
 
 
-def _row_extractor(name: str, stored: Collection[str]) -> type[RowExtractor]:
-    with suppress(UnknownExtractorError):
-        if issubclass(extractor := extractor_class(name), RowExtractor) and extractor.width:
-            return extractor
-    raise UserError(
-        f"There is no feature set or extractor {name}. Choose from {name_some([*FEATURE_SETS, *stored], 10)}."
-    )
+def _row_extractor(name: str) -> type[RowExtractor]:
+    if not (issubclass(extractor := extractor_class(name), RowExtractor) and extractor.width):
+        raise UserError(f"{name} needs a model. Pass that as --rgb-model, or to `describe` as --vision-model.")
+    return extractor
 
 
 def _with_stored_decoder(chosen: FeatureSet, stored: Collection[FeatureSet]) -> FeatureSet:
@@ -138,7 +134,9 @@ def encoder_spec(name: str, finder: WeightFinder, known: Collection[FeatureSet])
 def is_vision_language(name: str, revision: str | None = None) -> bool:
     """By its configuration alone, which is downloaded if need be."""
     with suppress(OSError, ValueError):
-        return "vision_config" in json.loads((hub.settings_folder(name, revision) / "config.json").read_bytes())
+        config = json.loads((hub.settings_folder(name, revision) / "config.json").read_bytes())
+        # These two families mark a video's frames as images.
+        return config.get("model_type") in ("smolvlm", "internvl") or any("video_token" in key for key in config)
     return False
 
 

@@ -82,10 +82,8 @@ class Extraction:
                     under_way[index] = message
                 else:
                     under_way.pop(index, None)
-                    done, done_seconds = (
-                        done + 1,
-                        done_seconds + (0 if isinstance(message, Failed) else message.seconds),
-                    )
+                    done += 1
+                    done_seconds += 0 if isinstance(message, Failed) else message.seconds
                     yield sources[index], message.cause if isinstance(message, Failed) else None
                 speed = (done_seconds + sum(part.seconds for part in under_way.values())) / meter.seconds
                 shares = sum(part.share for part in under_way.values())

@@ -31,7 +31,7 @@ from pipeline.training.word_vectors import has_text_side, word_vectors
 from pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pipeline.stages.experiment import TestSet
+    from pipeline.stages.run import TestSet
 
 CHECKPOINT_EVERY_SECONDS = 120
 

@@ -8,6 +8,7 @@ import time
 from multiprocessing import Pipe
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,17 +77,17 @@ def test_a_worker_that_complains_is_left_out_until_none_is_left():
 @pytest.mark.parametrize("decoders", [1, 2])
 def test_a_decoder_that_crashes_or_hangs_costs_one_video(decoders, clock_clip, tmp_path, monkeypatch):
     class Unreliable(Dinov2):
-        def __init__(self, fate):
-            self.fate = fate
+        def __init__(self, cause):
+            self.cause = cause
 
         def prepare(self, window):
-            if self.fate == "hung":
+            if self.cause == "hung":
                 time.sleep(600)
-            if self.fate.startswith("crashed"):
+            if self.cause.startswith("crashed"):
                 os.kill(os.getpid(), signal.SIGSEGV)
             return np.zeros(1)
 
-    monkeypatch.setattr(decoder, "patience_seconds", lambda job: 1 if job.path.stem == "hung" else 60)
+    monkeypatch.setattr(decoder, "timeout_seconds", lambda job: 1 if job.path.stem == "hung" else 60)
     names = ["first", "crashed", "crashed too", "crashed again", "second", "hung", "third"]
     jobs = [Job(shutil.copy(clock_clip, tmp_path / f"{n}.mp4"), Windowing(), {"rgb": Unreliable(n)}) for n in names]
     messages = {name: [] for name in names}
@@ -97,6 +98,20 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_video(decoders, clock_clip, t
             assert received == [Failed(f"the decoder {name.split()[0]} on it")]
         else:
             assert [type(message) for message in received] == [Progress] * 7 + [Decoded]
+
+
+def test_a_decoder_that_dies_within_a_message_costs_one_video(clock_clip):
+    class Large(Dinov2):
+        def prepare(self, window):
+            return np.zeros(1 << 20)
+
+    before, endings = set(psutil.Process().children()), []
+    for index, message in decode_all([Job(clock_clip, Windowing(), {"rgb": Large()})] * 2, decoders=1):
+        if isinstance(message, Progress) and not index and message.share < 0.2:
+            time.sleep(0.5)  # the decoder fills the pipe with a part of the next window
+            (set(psutil.Process().children()) - before).pop().kill()
+        endings += [] if isinstance(message, Progress) else [type(message)]
+    assert endings == [Failed, Decoded]
 
 
 def test_the_built_in_extractors_prepare_their_inputs_without_torch(clock_clip):

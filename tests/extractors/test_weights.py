@@ -147,3 +147,11 @@ def test_a_bad_reply_that_an_earlier_release_kept_is_replaced_and_a_good_one_is_
     monkeypatch.delattr(i3d_resnet, "_untrained")
     finder().find(r50, None)
     assert server.requests == 1
+
+
+def test_files_of_one_name_from_two_addresses_are_kept_apart(server):
+    other = PublishedFile(server.file.url.replace("net.pt", "v2/net.pt"), hashlib.sha256(b"other").hexdigest())
+    first = finder().find(server.file, None)
+    server.content = b"other"
+    assert finder().find(other, None).sha256 == other.sha256
+    assert (finder().find(server.file, None), server.requests) == (first, 2)

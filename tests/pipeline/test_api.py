@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -104,7 +105,7 @@ def example(tiny_backbone, tmp_path):
 def test_an_extractor_in_a_script_is_trained_on_and_chats_about_a_new_clip(example, cli, tmp_path):
     (tmp_path / "script.py").write_text("\n".join(example))
     assert python("script.py", cwd=tmp_path).stdout == "green\n"
-    assert "no extractor named mean-colour" in cli.error(
+    assert "extractor named mean-colour" in cli.error(
         "chat", "--video", ffmpeg("-f lavfi -i color=d=1", tmp_path / "b.mp4")
     )
 
@@ -141,9 +142,54 @@ def test_an_installed_extractor_works_in_the_commands_and_an_edit_gives_other_ro
     assert extract(example[0].replace("/ 255", "/ 128"))["computed"] == 1
 
 
+HELPED = """
+import models
+from pipeline import api
+
+@api.register_extractor
+class Helped(api.RowExtractor):
+    name, stream, width = "helped", "mine", 1
+
+    def prepare(self, window):
+        from data import scale
+        return models.np.array([models.level() * scale() * later()])
+
+def later():
+    return FACTOR
+
+FACTOR = 3
+question = "first"
+print(api.extract_features("a.mp4", "helped").rows[0, 0])
+"""
+
+
+def test_an_edit_to_any_code_that_an_extractor_uses_gives_new_rows_and_no_other_edit_does(clock_clip, tmp_path):
+    shutil.copy(clock_clip, tmp_path / "a.mp4")
+    (tmp_path / "models.py").write_text("import numpy as np\ndef level(): return 5")
+    (tmp_path / "data.py").write_text("def scale(): return 7\ndef unused(): return 1")
+    (tmp_path / "mine.py").write_text(HELPED)
+
+    def after(name, old, new):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+        value = float(python("-B", "-c", "import mine", cwd=tmp_path).stdout)
+        return value, len(list(tmp_path.glob("work/features/mine-*")))
+
+    assert after("mine.py", "", "") == (3 * 5 * 7, 1)
+    (tmp_path / "data.py").write_text("def scale(): return 7\ndef unused(): return 2")
+    assert after("mine.py", "first", "second") == (3 * 5 * 7, 1)
+    assert after("mine.py", "FACTOR = 3", "FACTOR = 1") == (5 * 7, 2)
+    assert after("models.py", "5", "1") == (7, 3)
+    assert after("data.py", "7", "2") == (2, 4)
+
+
 @pytest.mark.parametrize(
     ("prepare", "words"),
-    [(lambda *_: np.zeros(2), r"gave the shape \[\d, 2\]"), (lambda *_: 1 / 0, "extractor mine failed.*ZeroDivision")],
+    [
+        (lambda *_: np.zeros(2), r"gave the shape \[\d, 2\]"),
+        (lambda *_: 1 / 0, "extractor mine failed.*ZeroDivision"),
+        (lambda *_: None, "gave NoneType"),
+        (lambda _, window: window.samples(), "takes_arrays"),
+    ],
 )
 def test_a_mistake_in_an_extractor_is_named(prepare, words, clock_clip, cli):
     parts = {"name": "mine", "stream": "rgb", "width": 3, "version": "1", "prepare": prepare}

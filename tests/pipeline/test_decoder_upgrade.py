@@ -74,7 +74,7 @@ def test_one_who_keeps_to_the_older_set_is_told_until_the_wrong_rows_are_deleted
     cover = stored_long_ago(cli, write_with_cover_track(Path("videos/cover.mkv"), clock_clip), 4)
     assert upgraded(workspace, OLD_SET, OLD_KEY) == OLD_SET
     assert "has wrong rows" in notes()
-    workspace.store(OLD_SET).path(cover.sha256, "flow").unlink()
+    workspace.store(OLD_SET).tracks["flow"].path(cover.sha256).unlink()
     note_wrong_rows(workspace, OLD_SET, [cover])
     assert "wrong rows" not in notes()
 

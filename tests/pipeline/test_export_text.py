@@ -1,6 +1,7 @@
 """Transcripts and captions as subtitle files, read back by ffmpeg."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -45,3 +46,10 @@ def test_edited_subtitles_and_those_of_a_replaced_video_go_only_with_overwrite(d
     assert "out of date" in described.error(*command)
     described(*command, "--overwrite")
     assert not list(path.parent.iterdir())
+
+
+def test_transcripts_in_another_language_than_the_last_are_exported_too(described, videos, tmp_path):
+    german = replace(text_tracks(Workspace(described.work))["transcript"], language="de")
+    german.write(file_sha256(videos / "a.mp4"), LINES[1:])
+    assert described.json("export", "--output", tmp_path / "out")["transcript"] == 2
+    assert "the end" in (tmp_path / "out/transcript/a.srt").read_text()

@@ -14,10 +14,10 @@ from pipeline.data.dialogues import Dialogue, every_turn
 from pipeline.data.errors import UserError
 from pipeline.data.features import FeatureSet
 from pipeline.data.files import Document, file_sha256, key_of
-from pipeline.model import Model
 from pipeline.models.distributed import ProcessGroup
 from pipeline.models.settings import DecodeSettings
 from pipeline.scoring.metrics import has_java
+from pipeline.stages.chat import Model
 from pipeline.stages.evaluate import Rules, default_rules, evaluate
 from pipeline.stages.generate import GenerateOptions, choose_questions, generate
 from pipeline.stages.train import Sources, plan_run, train
