@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,15 +28,10 @@ class Turn:
     answers: tuple[str, ...] = ()  # none if it is still to be answered; several if they are references
     index: int = 0  # its place in the file's dialogue, by which the challenge names its answer
     options: tuple[str, ...] = ()  # of a multiple-choice question, whose `answers` are among them; some may be blank
-    weights: tuple[float, ...] = ()  # how much each of `answers` counts in training; none if all count alike
 
     @property
     def answer(self) -> str:
         return self.answers[0]
-
-    @property
-    def weighted_answers(self) -> Iterator[tuple[str, float]]:
-        return zip(self.answers, self.weights or repeat(1.0), strict=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.data.dialogues import Dialogue, Turn
-from pipeline.models.consensus import with_consensus_weights
 from pipeline.models.settings import TrainSettings
 
 
@@ -17,19 +16,14 @@ def grouped(dialogues: Sequence[Dialogue], settings: TrainSettings) -> list[Dial
     """
     if settings.references == "first":
         dialogues = [replace(d, turns=tuple(replace(t, answers=t.answers[:1]) for t in d.turns)) for d in dialogues]
-    if settings.references == "consensus":
-        dialogues = with_consensus_weights(dialogues)
     pieces: list[Dialogue] = []
     about: dict[tuple[str, str], list[Turn]] = defaultdict(list)
     for dialogue in dialogues:
         if not settings.group_answers or (settings.history and dialogue.has_history):
             pieces.append(dialogue)
         else:
-            about[dialogue.video, dialogue.caption] += (
-                replace(turn, answers=(text,), weights=(weight,))
-                for turn in dialogue.turns
-                for text, weight in turn.weighted_answers
-            )
+            each = (replace(turn, answers=(text,)) for turn in dialogue.turns for text in turn.answers)
+            about[dialogue.video, dialogue.caption] += each
     for (video, caption), turns in about.items():
         turns.sort(key=lambda turn: (turn.question, turn.answer))  # neighbours then share their first words too
         count = math.ceil(len(turns) / settings.group_answers)

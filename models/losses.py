@@ -22,9 +22,9 @@ def examples_of(
     if "rlm" in settings.tasks:
         for place, turn in enumerate(dialogue.turns):
             history = recent(dialogue.history(place), settings.history)
-            for reference, weight in turn.weighted_answers:
+            for reference in turn.answers:
                 example = builder.response(row_count, caption, history, Turn(turn.question, (reference,)))
-                example.counts_once, example.weight = settings.loss_per == "answer", weight
+                example.counts_once = settings.loss_per == "answer"
                 yield example
     if "clm" in settings.tasks and dialogue.caption:
         yield builder.captioning(row_count, dialogue.caption)

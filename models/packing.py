@@ -59,7 +59,7 @@ class Tree:
                 self.positions.append(position)
                 self.parents.append(parent)
             if position in example.targets:
-                weight = example.weight / (len(example.targets) if example.counts_once else 1)
+                weight = 1 / len(example.targets) if example.counts_once else 1.0
                 self.targets.append(Target(example.task, node, example.targets[position], weight))
 
 

@@ -41,7 +41,6 @@ class Example:
     task: Task = "rlm"
     targets: dict[int, int] = field(default_factory=dict)  # position -> the word or row that comes next
     counts_once: bool = False  # the loss takes the mean over its targets, and not their sum
-    weight: float = 1.0
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -22,7 +22,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     recaption: bool = False  # write a caption from the video, and answer from that
     descriptions: bool = False  # a machine-written caption stands in where a dialogue has none
     history: int = Field(3, ge=0)
-    references: Literal["all", "consensus", "first"] = "all"  # "consensus": all, weighted by their agreement
+    references: Literal["all", "first"] = "all"  # which of a question's answers are trained on
     group_answers: int = Field(12, ge=0)  # the most independent answers that share a clip's encoding; 0: as filed
     max_rows: int = Field(128, ge=1, le=512)
     frames: int = Field(DEFAULT_FRAMES, ge=1, le=16)  # that a vision-language model sees; twice as many if long

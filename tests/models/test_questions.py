@@ -102,17 +102,3 @@ def test_per_answer_a_long_answer_counts_as_much_as_a_short_one(model):
     each = np.mean([mean_loss((text,), "token") for text in texts])
     assert mean_loss(texts, "answer") == pytest.approx(each, rel=1e-5)
     assert mean_loss(texts, "token") != pytest.approx(each, rel=1e-3)
-
-
-def test_consensus_weights_favour_references_that_agree_and_keep_the_questions_weight(make_model):
-    texts = ("a dog runs on grass", "a dog runs", "the dog runs on the grass", "buy cheap watches")
-    dialogues = [Dialogue("a", "", (Turn("what", texts), Turn("who", ("dog",))), independent=True)]
-    dialogues.append(Dialogue("b", "", (Turn("what", ("a cat", "a bird", "a fish")),)))
-    settings = TrainSettings(references="consensus", loss_per="answer")
-    piece = grouped(dialogues, settings)[0]
-    weights = {turn.answer: turn.weights[0] for turn in piece.turns}
-    assert 0 < weights[texts[3]] < 0.1 < 1 < min(weights[text] for text in texts[:3])
-    assert (sum(weights.values()), weights["dog"]) == pytest.approx((5, 1))
-    [tree] = merge(examples_of(piece, 0, False, make_model().builder, settings), None)
-    assert sum(target.weight for target in tree.targets) == pytest.approx(5)
-    assert min(target.weight for target in tree.targets) < weights[texts[3]]
