@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.data.texts import joined
 from pipeline.device import choose_device
+from pipeline.extractors.speech.extractor import Transcript
 from pipeline.extractors.speech.recognition import Transcriber
-from pipeline.extractors.speech.transcription import Transcript
 from pipeline.extractors.video.windows import SAMPLE_RATE
 from pipeline.tracks.choice import SPEECH_MODEL
 

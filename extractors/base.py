@@ -9,7 +9,7 @@ it changes the environment of the process that loads it.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     import torch
 
     from pipeline.extractors.inference import Inference
+
+Device: TypeAlias = "torch.device"
+Files = Sequence[Path]
 
 
 class Extractor(ABC):
@@ -39,7 +42,7 @@ class Extractor(ABC):
         """The input for one window."""
 
     @abstractmethod
-    def load(self, files: Sequence[Path], device: "torch.device") -> Any:
+    def load(self, files: Files, device: Device) -> Any:
         """The model that the other methods get. `files` are those of `weights`."""
 
     def compute(self, model: Any, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -65,7 +68,7 @@ class RowExtractor(Extractor):
     takes_arrays = False
     bfloat16_layers: str | None = None  # matches the linear layers that a CPU may run in bfloat16
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         """A torch module; or None, if the rows need none."""
         return None
 
@@ -73,7 +76,7 @@ class RowExtractor(Extractor):
         """A batch of inputs -> [N, width], as a tensor or an array."""
         return network(windows) if network is not None else windows
 
-    def to_device(self, network: Any, windows: Sequence[np.ndarray], device: "torch.device") -> Any:
+    def to_device(self, network: Any, windows: Sequence[np.ndarray], device: Device) -> Any:
         """The batch that `rows` gets."""
         from pipeline.extractors.inference import stack_on_device
 
@@ -83,7 +86,7 @@ class RowExtractor(Extractor):
         """A whole video's likeliest classes, which `status` shows."""
         return {}
 
-    def load(self, files: Sequence[Path], device: "torch.device") -> "Inference":
+    def load(self, files: Files, device: Device) -> "Inference":
         from pipeline.extractors.inference import Inference
 
         return Inference(self, files, device)

@@ -1,12 +1,10 @@
 """Appearance for the light set: DINOv2's class token after its last layer, and after an early one."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import Window
 from pipeline.extractors.weights import HubModel, read_pretrained
 
@@ -26,7 +24,7 @@ class Dinov2(RowExtractor):
 
         return cv2.resize(window.frames[window.windowing.window // 2], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         from transformers import Dinov2Model
 
         network = read_pretrained(Dinov2Model, files[0])

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pipeline.data.hub import MODEL_OPTIONS, quiet_transformers
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import Window
 
 _FRAME_COUNTS = ("num_frames", "frames_per_clip")  # what configurations call a video encoder's input length
@@ -22,7 +21,7 @@ class ImageEncoder(RowExtractor):
         """uint8 [1, H, W, 3]"""
         return window.middle_frame[None]
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         import transformers
 
         folder = files[0].parent
@@ -83,7 +82,7 @@ def _encoded(model: Any, inputs: dict[str, Any]) -> Any:
     return states.mean(dim=1) if states.ndim == 3 else states.flatten(2).mean(dim=2)
 
 
-def try_out(files: Sequence[Path]) -> tuple[str, int]:
+def try_out(files: Files) -> tuple[str, int]:
     """The name of the extractor that suits a model, and the width of its rows."""
     extractor, noise = ImageEncoder(), np.random.default_rng(0).integers(0, 256, (1, 256, 320, 3), np.uint8)
     network = extractor.load_network(files).requires_grad_(False)

@@ -5,21 +5,16 @@ embedding; then, for a model with multimodal rotary positions, its 3 positions; 
 to later layers (DeepStack), what each of those layers gets.
 """
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pipeline.data.chat_template import ChatTemplate
 from pipeline.data.features import Features, Pictures
 from pipeline.data.hub import Source, load_pretrained, quiet_transformers
-from pipeline.extractors.base import Extractor
+from pipeline.extractors.base import Device, Extractor, Files
 from pipeline.extractors.video.messages import Decoded
 from pipeline.extractors.video.windows import SCENES, Window
-
-if TYPE_CHECKING:
-    import torch
 
 LONG_VIDEO_SECONDS = 60  # a longer one gets twice the frames
 _ANY_WORD = "What"
@@ -35,7 +30,7 @@ class FrameTokens(Extractor):
         """The window's share of the frames from all over the video."""
         return window.pictures(self.frames * (1 + (window.clip_seconds > LONG_VIDEO_SECONDS)), 0, window.clip_seconds)
 
-    def load(self, files: Sequence[Path], device: "torch.device") -> "FrameEncoder":
+    def load(self, files: Files, device: Device) -> "FrameEncoder":
         return FrameEncoder(str(files[0].parent), None, device)
 
     def finish(self, model: "FrameEncoder", results: list[Pictures], clip: Decoded) -> Features:
@@ -46,7 +41,7 @@ class FrameTokens(Extractor):
 
 
 class FrameEncoder:
-    def __init__(self, name: str, revision: str | None, device: "torch.device") -> None:
+    def __init__(self, name: str, revision: str | None, device: Device) -> None:
         from pipeline.data.packed_weights import ENCODING, pack_linear_layers
 
         self.processor, self.template, self.model = load_pretrained(name, "--vision-model", _read_vision_side, revision)

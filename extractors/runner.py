@@ -6,17 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pipeline.data.features import Windowing
 from pipeline.data.ffmpeg_tools import require_ffmpeg
-from pipeline.extractors.base import Extractor
+from pipeline.extractors.base import Device, Extractor
 from pipeline.extractors.video.decoder import Job, decode_all
 from pipeline.extractors.video.messages import Decoded, Extracted, Failed, Progress
 from pipeline.extractors.video.probe import VideoError
-
-if TYPE_CHECKING:
-    import torch
 
 
 class _Batches:
@@ -56,7 +53,7 @@ class Runner:
     """It loads each model once, when its first window arrives; so torch loads while a video is being decoded."""
 
     windowing: Windowing
-    device: Callable[[], "torch.device"]
+    device: Callable[[], Device]
     extractors: dict[str, tuple[Extractor, Sequence[Path]]] = field(default_factory=dict)  # with their weight files
     decoders: int | None = None
     cores: int | None = None  # None: the whole machine's

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pipeline.data.errors import UserError
 from pipeline.data.hub import quiet_transformers
+from pipeline.extractors.base import Device
 from pipeline.extractors.encoder import ImageEncoder
 from pipeline.extractors.weights import HubModel, read_pretrained
-
-if TYPE_CHECKING:
-    import torch
 
 TEXT_TOKENS = 64  # it was trained on texts padded to this length, and gives other vectors for shorter ones
 TEXT_BATCH = 32
@@ -31,7 +29,7 @@ class Siglip2(ImageEncoder):
 
 
 class TextEncoder:
-    def __init__(self, path: Path, device: "torch.device") -> None:
+    def __init__(self, path: Path, device: Device) -> None:
         """From the folder that holds the weights at `path`."""
         from transformers import AutoTokenizer, SiglipTextModel
 

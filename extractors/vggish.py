@@ -1,12 +1,10 @@
 """VGGish (Hershey et al., 2017) and its log-mel front end."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import SAMPLE_RATE, Window
 from pipeline.extractors.weights import PublishedFile, read_state
 
@@ -26,7 +24,7 @@ class Vggish(RowExtractor):
     def prepare(self, window: Window) -> np.ndarray:
         return window.patches(PATCH_SAMPLES)
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         import torch
 
         with torch.device("meta"):

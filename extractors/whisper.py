@@ -1,12 +1,10 @@
 """Sound for the light set: the mean of Whisper's encoder states over a window."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import SAMPLE_RATE, Window
 from pipeline.extractors.weights import HubModel, read_pretrained
 
@@ -23,7 +21,7 @@ class WhisperEncoder(RowExtractor):
     def prepare(self, window: Window) -> np.ndarray:
         return window.patches(PATCH_SAMPLES)
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         from transformers import WhisperModel
 
         return read_pretrained(WhisperModel, files[0]).encoder

@@ -2,13 +2,12 @@
 
 import warnings
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.i3d.streams import centre
 from pipeline.extractors.video.windows import Window
 from pipeline.extractors.weights import PublishedFile, read_state
@@ -46,7 +45,7 @@ class I3dResNet(RowExtractor):
         places = ((2 * k + 1) * window.windowing.window // (2 * FRAMES) for k in range(FRAMES))
         return np.stack([centre(window.frames[place]) for place in places])
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         from torch import nn
 
         network = _untrained()

@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from pipeline.extractors.base import RowExtractor
+from pipeline.extractors.base import Device, Files, RowExtractor
 from pipeline.extractors.flow.dis import dis_flow
-from pipeline.extractors.flow.pairs import PairCache, grey
+from pipeline.extractors.flow.pairs import PairCache, flows_on_device, grey
 from pipeline.extractors.video.windows import Window
 from pipeline.extractors.weights import PublishedFile
-
-if TYPE_CHECKING:
-    import torch
 
 CROP = 224
 MAX_FLOW_PIXELS = 20
@@ -40,7 +36,7 @@ def scaled_crop(flow: Any) -> Any:
 class _I3d(RowExtractor):
     width, cpu_batch = 2048, 1
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         from pipeline.extractors.i3d import fast, network
 
         return fast.FastI3D(network.load(files[0], channels=3 if self.stream == "rgb" else 2))
@@ -81,19 +77,17 @@ class _DeviceFlowI3d(_I3d):
 
     stream = "flow"
 
-    def load_estimator(self, files: Sequence[Path]) -> Any:
+    def load_estimator(self, files: Files) -> Any:
         raise NotImplementedError
 
-    def load_network(self, files: Sequence[Path]) -> Any:
+    def load_network(self, files: Files) -> Any:
         network = super().load_network(files)
         network.estimator, network.pairs = self.load_estimator(files), PairCache()
         return network
 
-    def to_device(self, network: Any, windows: Sequence[np.ndarray], device: "torch.device") -> Any:
+    def to_device(self, network: Any, windows: Sequence[np.ndarray], device: Device) -> Any:
         """uint8 [frames + 1, H, W, ...], of any sizes -> float32 [N, frames, 224, 224, 2]"""
         import torch
-
-        from pipeline.extractors.flow.on_device import flows_on_device
 
         compute = partial(flows_on_device, network.estimator, device, _PAIRS_A_WINDOW * len(windows))
         flows = network.pairs.results(windows, lambda pairs: map(scaled_crop, compute(pairs)))
@@ -106,7 +100,7 @@ class RaftI3d(_DeviceFlowI3d):
     def prepare(self, window: Window) -> np.ndarray:
         return np.stack(window.frames)
 
-    def load_estimator(self, files: Sequence[Path]) -> Any:
+    def load_estimator(self, files: Files) -> Any:
         from pipeline.extractors.flow import raft
 
         return raft.load(files[1])
@@ -118,7 +112,7 @@ class DeviceTvl1I3d(_DeviceFlowI3d):
     def prepare(self, window: Window) -> np.ndarray:
         return np.stack(grey(window.frames))
 
-    def load_estimator(self, files: Sequence[Path]) -> Any:
+    def load_estimator(self, files: Files) -> Any:
         from pipeline.extractors.flow.tvl1_torch import TVL1
 
         return TVL1()

@@ -15,7 +15,6 @@ from pipeline.data.packed_weights import ENCODING, pack_linear_layers
 from pipeline.data.texts import Line
 from pipeline.extractors.video.windows import SAMPLE_RATE
 
-MAX_SAMPLES = 30 * SAMPLE_RATE
 # The voice detector also passes some sneezes, barks and laughs. Whisper's score tells these from words: its tokens'
 # mean log-probability, less a multiple of its no-speech probability. Nearly all such sounds are brief, and songs and
 # speech amid noise score low too, so only a brief voice needs a high score. `benchmarks/speech.py` measures the result.

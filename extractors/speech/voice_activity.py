@@ -1,10 +1,9 @@
 """Where in a sound somebody speaks, by Silero VAD. Its weights come with its package, so nothing is downloaded."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from pipeline.extractors.video.windows import SAMPLE_RATE
 
@@ -26,15 +25,21 @@ class VoiceDetector:
     """It has a state while it listens, so threads cannot share one."""
 
     def __init__(self) -> None:
-        self._silero = _import_silero()
+        import torch
+
+        threads = torch.get_num_threads()
+        import silero_vad
+
+        torch.set_num_threads(threads)  # importing it has set one thread, which would slow every other model
+        self._find = silero_vad.get_speech_timestamps
         with warnings.catch_warnings(action="ignore"):  # about its use of torch.jit and importlib
-            self._model = self._silero.load_silero_vad()
+            self._model = silero_vad.load_silero_vad()
 
     def stretches(self, samples: np.ndarray) -> list[Stretch]:
         # The detector takes the very start of many a sound for a word, so it first hears the opening second backwards.
         primed = np.pad(samples * _gain(samples), (SAMPLE_RATE, 0), "symmetric").clip(-1, 1)
-        found = self._silero.get_speech_timestamps(
-            torch.from_numpy(primed).float(),
+        found = self._find(
+            primed.astype(np.float32),
             self._model,
             sampling_rate=SAMPLE_RATE,
             min_speech_duration_ms=_MIN_SPEECH_MS,
@@ -51,12 +56,3 @@ def _gain(samples: np.ndarray) -> np.ndarray:
     peaks = [np.percentile(np.abs(samples[max(0, at - reach) : at + SAMPLE_RATE + reach]), 99.9) for at in starts]
     gains = np.clip(_USUAL_PEAK / np.maximum(peaks, 1e-6), 1, _MAX_GAIN)
     return np.interp(np.arange(len(samples)), starts + SAMPLE_RATE / 2, gains)
-
-
-def _import_silero() -> Any:
-    """Importing it sets torch to one thread, which would slow every other model in the process."""
-    threads = torch.get_num_threads()
-    import silero_vad
-
-    torch.set_num_threads(threads)
-    return silero_vad

@@ -90,10 +90,18 @@ def train(
     `test` is to be answered afterwards, and is checked with the other input. `plan` saves making it again.
     """
     run = Run(workspace.run_folder(name))
+
+    def ready_loop(record: RunRecord, data: TrainingData) -> "TrainingLoop":
+        from pipeline.training.loop import TrainingLoop
+
+        loop = TrainingLoop(workspace, run, record, data, group, test)
+        group.barrier()  # until every process has shown that it can
+        return loop
+
     if not group.is_main:
         record, data = group.broadcast(None)
         if not record.finished:
-            loop = _loop(workspace, run, record, data, group, test)
+            loop = ready_loop(record, data)
             group.barrier()
             loop.run_to_end()
         return record
@@ -116,7 +124,7 @@ def train(
             console.note(f"The run {name} is already trained.")
             run.checkpoint.unlink(missing_ok=True)  # a kill may have come just before this
         else:
-            loop = _loop(workspace, run, record, data, group, test)  # can fail, so it precedes any deletion
+            loop = ready_loop(record, data)  # can fail, so it precedes any deletion
             if changes:
                 console.note(f"Replacing the run {name}: {'; '.join(changes)}.")
             if changes or not earlier:
@@ -127,16 +135,6 @@ def train(
             loop.run_to_end()
     workspace.remember(run=name)
     return record
-
-
-def _loop(
-    workspace: Workspace, run: Run, record: RunRecord, data: TrainingData, group: ProcessGroup, test: "TestSet | None"
-) -> "TrainingLoop":
-    from pipeline.training.loop import TrainingLoop
-
-    loop = TrainingLoop(workspace, run, record, data, group, test)
-    group.barrier()  # until every process has shown that it can
-    return loop
 
 
 def _planned(

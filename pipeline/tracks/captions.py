@@ -2,20 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pipeline.data.features import FRAMES, FeatureSet, Pictures, StreamSpec
 from pipeline.data.texts import Line
-from pipeline.extractors.base import Extractor
+from pipeline.extractors.base import Device, Extractor, Files
 from pipeline.extractors.frame_tokens import FrameEncoder, FrameTokens
 from pipeline.extractors.video.messages import Decoded
 from pipeline.extractors.video.windows import SCENES, Window
 from pipeline.models.settings import DEFAULT_FRAMES, DecodeSettings
 from pipeline.models.starter import CAPTION_REQUEST, starter_card
-
-if TYPE_CHECKING:
-    import torch
 
 MIN_SCENE_SECONDS = 3  # a shorter end of a video gets no caption of its own
 
@@ -35,7 +31,7 @@ class Captions(Extractor):
         pictures = window.pictures(DEFAULT_FRAMES, start, end)
         return Pictures(pictures.frames, pictures.seconds - start), end - start
 
-    def load(self, files: Sequence[Path], device: "torch.device") -> Any:
+    def load(self, files: Files, device: Device) -> Any:
         """A function from what `prepare` gives to its caption."""
         from pipeline.models.generation import Question, answer
         from pipeline.models.model import DialogueModel

@@ -13,8 +13,8 @@ import torch
 from pipeline.data.errors import UserError
 from pipeline.data.hub import cached_folder
 from pipeline.data.texts import Line, joined
-from pipeline.extractors.speech.recognition import MAX_SAMPLES, Transcriber
-from pipeline.extractors.speech.transcription import Transcript
+from pipeline.extractors.speech.extractor import MAX_SAMPLES, Transcript
+from pipeline.extractors.speech.recognition import Transcriber
 from pipeline.extractors.video.windows import SAMPLE_RATE
 from pipeline.tracks.choice import SPEECH_MODEL
 from tests.media import ffmpeg
