@@ -172,13 +172,16 @@ class Source:
             )
         return processor
 
-    def weights(self, architecture: Any, **options: Any) -> Any:
+    def weights(self, architecture: Any, optional: str = "", **options: Any) -> Any:
+        """`optional` names a part that is left out if it has no weights, as a classifier's pooler has none."""
         model_folder(self.name, self.folder.name)
         options |= MODEL_OPTIONS | {"config": self.config, "output_loading_info": True}
         with quiet_transformers():
             model, report = architecture.from_pretrained(self.folder, **options)
-        if report["missing_keys"]:  # transformers would fill them with random values
-            raise ValueError("some of its weights are missing.")
+        for part in {key.partition(".")[0] for key in report["missing_keys"]}:  # transformers has made them random
+            if part != optional:
+                raise ValueError("some of its weights are missing.")
+            setattr(model, part, None)
         return model
 
 

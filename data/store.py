@@ -58,7 +58,7 @@ class RowTrack(Track):
         return self.header(content) is not None
 
     def read(self, content: str) -> Features:
-        tensors = RowsHeader.load_checked(self.path(content))
+        _, tensors = RowsHeader.read_checked(self.path(content))
         return Features(tensors["rows"], tensors["times_seconds"])
 
     def read_times(self, content: str) -> np.ndarray:

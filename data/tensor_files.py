@@ -26,19 +26,13 @@ class TensorHeader(Document):
             return header
 
     @classmethod
-    def read_checked(cls, path: Path) -> Self:
-        """The header, after reading every tensor."""
-        with cls._opened(path) as (header, file):
-            header._require_values(map(file.get_tensor, file.keys()), path)
-        return header
-
-    @classmethod
-    def load_checked(cls, path: Path) -> dict[str, np.ndarray]:
-        """Every tensor, for a file that is small enough to hold at once."""
+    def read_checked(cls, path: Path) -> tuple[Self, dict[str, np.ndarray]]:
+        """The header, and every tensor."""
         with cls._opened(path) as (header, file):
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no dict)
-        header._require_values(tensors.values(), path)
-        return tensors
+        if header.checksum not in (None, checksum(tensors.values())):
+            raise DamagedFileError(path, "its values are not those that were written", cls.damage_advice)
+        return header, tensors
 
     @classmethod
     @contextmanager
@@ -48,10 +42,6 @@ class TensorHeader(Document):
                 yield cls.parse((file.metadata() or {}).get("header", ""), path), file
         except SafetensorError as error:
             raise DamagedFileError(path, error, cls.damage_advice) from error
-
-    def _require_values(self, arrays: Iterable[np.ndarray], path: Path) -> None:
-        if self.checksum not in (None, checksum(arrays)):
-            raise DamagedFileError(path, "its values are not those that were written", self.damage_advice)
 
     def as_metadata(self, arrays: Iterable[np.ndarray]) -> dict[str, str]:
         return {"header": self.model_copy(update={"checksum": checksum(arrays)}).model_dump_json()}

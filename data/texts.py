@@ -6,21 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from pipeline.data.files import DamagedFileError, Document, file_sha256, key_of
-from pipeline.data.hub import cached_revision
+from pipeline.data.hub import SETTINGS_FILES, cached_revision
 from pipeline.data.store import Track
 
 TextKind = Literal["caption", "transcript"]
-_Item = TypeVar("_Item")
 _CAPTION_BYTES = 700  # about twice an AVSD caption with its summary
 # Part of the transcripts' key: a method that finds other words or times needs a new name.
 _TRANSCRIPT_METHOD = "voice-activity"
 _REVISION_FILE = "revision"
-_SETTINGS_FILES = ("*.json", "*.txt", "*.model")  # a model's configuration, tokeniser and processor
 
 
 class Line(BaseModel, frozen=True):
@@ -82,7 +80,7 @@ class TextTrack(Track):
         return self._first_folder.with_name(f"{self._first_folder.name}-{self.revision}")
 
     def read_any(self, content: str) -> list[Line] | None:
-        """This track's lines; else the newest of this kind, by another model or in another language."""
+        """This track's lines; else the newest of this kind, by another model, method or language."""
         with suppress(FileNotFoundError):
             return self.read(content)
         others = self.root.glob(f"{self.kind}-*/{content}.json")
@@ -102,24 +100,18 @@ class TextTrack(Track):
         return None in (stored, self._weights) or stored == self._weights
 
     def read(self, content: str) -> list[Line]:
-        """Until a transcript is made again, this gives the one that an earlier method made, which `has` disregards."""
-        path, earlier = (folder / f"{content}.json" for folder in (self.folder, self._folder_of(self.model)))
-        return _StoredLines.read(
-            earlier if self.kind == "transcript" and not (path.exists() or self.language) else path
-        ).lines
+        return _StoredLines.read(self.folder / f"{content}.json").lines
 
     def write(self, content: str, value: list[Line]) -> None:
         self.register()
         stored = _StoredLines(model=self.model, revision=self.revision, weights=self._weights, lines=value)
         stored.write(self.folder / f"{content}.json")
 
-    def _folder_of(self, key: object) -> Path:
-        return self.root / f"{self.kind}-{key_of(key)}"
-
     @property
     def _first_folder(self) -> Path:
         method = [_TRANSCRIPT_METHOD, *filter(None, [self.language])]
-        return self._folder_of([self.model, *method] if self.kind == "transcript" else self.model)
+        key = key_of([self.model, *method] if self.kind == "transcript" else self.model)
+        return self.root / f"{self.kind}-{key}"
 
     @property
     def _first_revision(self) -> str | None:
@@ -130,7 +122,7 @@ class TextTrack(Track):
     def _installed_revision(self) -> str | None:
         if not Path(self.model).is_absolute():
             return cached_revision(self.model)
-        files = {p.name: file_sha256(p) for pattern in _SETTINGS_FILES for p in Path(self.model).glob(pattern)}
+        files = {p.name: file_sha256(p) for pattern in SETTINGS_FILES for p in Path(self.model).glob(pattern)}
         files |= self._stamps("*.safetensors") | self._stamps("pytorch_model*.bin")
         return key_of(files) if files else None
 
@@ -145,19 +137,14 @@ class TextTrack(Track):
         return {name: [file.st_size, file.st_mtime_ns] for name, file in files.items()}
 
 
-def spread(items: Sequence[_Item], count: int) -> list[_Item]:
-    """At most `count` items, evenly spaced from the first to the last."""
-    count = min(count, len(items))
-    return [items[round(index * (len(items) - 1) / max(1, count - 1))] for index in range(count)]
-
-
 def joined(lines: Sequence[Line], most_bytes: int = _CAPTION_BYTES) -> str:
     """One text. If the lines are too long, some are left out from all over, and never just the end.
 
     The limit is in bytes, which bounds the tokens in any script.
     """
     texts = list(dict.fromkeys(line.text for line in lines))
-    count = len(texts)
-    while len((text := " ".join(spread(texts, count))).encode()) > most_bytes and count > 2:
+    text, count = " ".join(texts), len(texts)
+    while len(text.encode()) > most_bytes and count > 2:
         count = max(2, count * most_bytes // len(text.encode()))
+        text = " ".join(texts[round(index * (len(texts) - 1) / (count - 1))] for index in range(count))
     return text

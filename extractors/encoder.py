@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.hub import MODEL_OPTIONS, quiet_transformers
+from pipeline.data.hub import Source, quiet_transformers
 from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import Window
 
@@ -25,15 +25,11 @@ class ImageEncoder(RowExtractor):
         import transformers
 
         folder = files[0].parent
+        model = Source(str(folder), folder).weights(transformers.AutoModel, optional="pooler")
+        has_own = _frames_taken(model.config) and (folder / "video_preprocessor_config.json").exists()
+        reader = transformers.AutoVideoProcessor if has_own else transformers.AutoImageProcessor
         with quiet_transformers():
-            model, report = transformers.AutoModel.from_pretrained(folder, output_loading_info=True, **MODEL_OPTIONS)
-            has_own = _frames_taken(model.config) and (folder / "video_preprocessor_config.json").exists()
-            reader = transformers.AutoVideoProcessor if has_own else transformers.AutoImageProcessor
             model.processor = reader.from_pretrained(folder, trust_remote_code=False)
-        if any(not key.startswith("pooler.") for key in report["missing_keys"]):
-            raise ValueError("some of its weights are missing.")
-        if report["missing_keys"]:  # a classifier's checkpoint has no pooler, and transformers has made a random one
-            model.pooler = None
         if hasattr(model.config, "mask_ratio"):  # a masked autoencoder hides patches at random, even when not training
             model.config.mask_ratio = 0.0
         return model

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
-from safetensors.torch import load_file, save_file
+import torch
+from safetensors.torch import save_file
 
 from pipeline.data.errors import UserError
 from pipeline.data.files import key_of, replacing
@@ -41,7 +42,7 @@ def save_checkpoint(trainer: Trainer, path: Path, progress: dict[str, float | No
 
 
 def load_checkpoint(trainer: Trainer, path: Path) -> dict[str, float | None]:
-    header = _Header.read_checked(path)
+    header, tensors = _Header.read_checked(path)
     same_weights = header.frozen_checksum in (None, trainer.frozen_checksum)
     if not (same_weights and header.vocabulary_key in (None, _vocabulary_key(trainer))):
         raise UserError(
@@ -49,8 +50,8 @@ def load_checkpoint(trainer: Trainer, path: Path) -> dict[str, float | None]:
             "Put the old one back, or pass --run NEW_NAME."
         )
     state = trainer.network.state_dict()
-    for key, value in load_file(path).items():
-        kind, name = key.split("/")
+    for key, array in tensors.items():
+        (kind, name), value = key.split("/"), torch.from_numpy(array)
         if kind == "weight":
             state[name].copy_(value)
         else:

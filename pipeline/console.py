@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cache
 from typing import Self
 
 from rich.console import Console
@@ -41,6 +42,9 @@ def show_progress(shown: bool = True) -> None:
 
 def note(text: str) -> None:
     _log.info(text)
+
+
+note_once = cache(note)
 
 
 def note_failures(causes: dict[str, str]) -> None:

@@ -1,7 +1,6 @@
 """The `--device` option. Importing this does not load torch."""
 
 import warnings
-from functools import cache
 from typing import TYPE_CHECKING
 
 from pipeline import console
@@ -57,13 +56,8 @@ def _has_working_gpu() -> bool:
             try:
                 torch.cuda.init()
             except RuntimeError as error:
-                _note_once(f"Using the CPU, because torch cannot use the GPU: {_cause(error)}.\n{_GPU_HELP}.")
+                console.note_once(f"Using the CPU, because torch cannot use the GPU: {_cause(error)}.\n{_GPU_HELP}.")
     return False
-
-
-@cache
-def _note_once(text: str) -> None:
-    console.note(text)
 
 
 def _cause(error: Exception) -> str:

@@ -148,6 +148,9 @@ class Workspace:
     def feature_sets(self) -> dict[str, FeatureSet]:
         return {known.key: known for known in FeatureStore.sets_under(self.features)}
 
+    def feature_set_in_use(self) -> FeatureSet | None:
+        return self.feature_sets().get(self.memory.feature_set or "")
+
     def store(self, feature_set: FeatureSet) -> FeatureStore:
         return FeatureStore(self.features, feature_set)
 

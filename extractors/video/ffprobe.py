@@ -1,11 +1,13 @@
 """A file's header and packets, as ffprobe reports them."""
 
+import json
 import math
 import re
 import subprocess
 import tempfile
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ INPUT_OPTIONS = {
 # Encoders pad sound by a few hundredths of a second at both ends; that does not lengthen the clip.
 PADDING_SECONDS = 0.25
 CUT_OFF = "it is damaged: the file ends early, like an unfinished download. Copy it again"
+_PACKET_FIELD = re.compile(r'"(\w+)": "?([-\w.]+)')
 # The duration in an MP4 track's header, which has 32 bits in the box's version 0 and 64 in version 1.
 _MP4_TRACK_DURATION = re.compile(rb"mdhd(?:\x00.{15}(.{4})|\x01.{23}(.{8}))", re.DOTALL)
 
@@ -96,8 +99,8 @@ class MediaFile:
     path: Path
     header: dict[str, Any]
     streams: list[MediaStream]  # without cover art
-    reached_seconds: float = -math.inf  # by any packet, subtitles too
-    errors: str = ""  # what ffprobe said while it read the packets
+    reached_seconds: float  # by any packet, subtitles too
+    errors: str  # what ffprobe said while it read the packets
 
     @property
     def container(self) -> str:
@@ -114,9 +117,30 @@ class MediaFile:
 
 
 def read_media(path: Path) -> MediaFile:
-    header = read_header(path)
-    media = MediaFile(path, header, [MediaStream(stream) for stream in streams_of(header, "video", "audio")])
-    _read_packets(media)
+    """In one run of ffprobe, which takes longer to start than to read a short clip. The header comes last."""
+    command = ["ffprobe", "-v", "error", "-of", "json=compact=1", "-show_format", "-show_streams", "-show_programs"]
+    command += ["-show_entries", "packet=codec_type,stream_index,pts_time,dts_time,duration_time,size,pos,flags"]
+    command += [word for name, value in INPUT_OPTIONS.items() for word in (f"-{name}", value)]
+    found: dict[int, MediaStream] = {}
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen([*command, f"file:{path}"], stdout=subprocess.PIPE, stderr=log, errors="replace") as process,
+    ):
+        assert process.stdout
+        for line in takewhile(lambda line: not line.startswith('    "programs"'), process.stdout):
+            if "stream_index" in (packet := dict(_PACKET_FIELD.findall(line))):
+                index = int(packet["stream_index"])
+                found[index] = found.get(index) or MediaStream({"codec_type": packet.get("codec_type")})
+                found[index].add(packet)
+        rest = process.stdout.read()
+        if process.wait():  # or the packets so far would pass for the whole clip
+            read_header(path)  # which names the cause, if the file is at fault
+            raise VideoError("ffprobe crashed on it")
+        log.seek(0)
+        header, errors = json.loads('{"programs": [' + rest), log.read().decode(errors="replace")
+    headers = streams_of(header, "video", "audio")
+    streams = [replace(found.get(it["index"], MediaStream({})), header=it) for it in headers]
+    media = MediaFile(path, header, streams, max((it.end_seconds for it in found.values()), default=-math.inf), errors)
     if media.container == "mov":
         _settle_mp4_ends(media)
     return media
@@ -152,29 +176,6 @@ def require_decoder(codec: str, what: str) -> None:
     """Call this before blaming a file. It is not asked sooner, because decord has decoders of its own."""
     if not has_decoder(codec):
         raise VideoError(f"its {what} is {codec}, and this ffmpeg has no decoder for that. {FULLER_BUILD}")
-
-
-def _read_packets(media: MediaFile) -> None:
-    command = ["ffprobe", "-v", "error", "-of", "compact"]
-    command += ["-show_entries", "packet=stream_index,pts_time,dts_time,duration_time,size,pos,flags"]
-    command += [word for name, value in INPUT_OPTIONS.items() for word in (f"-{name}", value)]
-    streams = {str(stream.index): stream for stream in media.streams}
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen([*command, f"file:{media.path}"], stdout=subprocess.PIPE, stderr=log, text=True) as process,
-    ):
-        for line in process.stdout or ():
-            packet = dict(re.findall(r"(\w+)=([-\w.]+)(?=\||$)", line))  # leaves out "N/A"
-            if stream := streams.get(packet.get("stream_index", "")):
-                stream.add(packet)
-            elif "pts_time" in packet:
-                end_seconds = float(packet["pts_time"]) + float(packet.get("duration_time", 0))
-                media.reached_seconds = max(media.reached_seconds, end_seconds)
-        if process.wait():  # or the packets so far would pass for the whole clip
-            raise VideoError("ffprobe crashed on it")
-        log.seek(0)
-        media.errors = log.read().decode(errors="replace")
-    media.reached_seconds = max([media.reached_seconds, *(stream.end_seconds for stream in media.streams)])
 
 
 def _settle_mp4_ends(media: MediaFile) -> None:

@@ -1,7 +1,7 @@
 """From the names in dialogues to videos in the catalogue."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from pipeline.tracks.decoder_upgrade import note_wrong_rows
 from pipeline.workspace import Workspace
 
 
-def videos_of(workspace: Workspace, feature_set: FeatureSet | None, dialogues: Iterable[Dialogue]) -> dict[str, Entry]:
+def videos_of(workspace: Workspace, feature_set: FeatureSet | None, dialogues: Sequence[Dialogue]) -> dict[str, Entry]:
     """By the names in one file's dialogues. Each must have current features, or the file to make frame tokens from."""
     if not feature_set:
         return _known_videos(workspace, dialogues)
@@ -49,54 +49,42 @@ def with_descriptions(workspace: Workspace, dialogues: Sequence[Dialogue], capti
 def _required(
     workspace: Workspace,
     feature_set: FeatureSet | None,
-    dialogues: Iterable[Dialogue],
+    dialogues: Sequence[Dialogue],
     is_usable: Callable[[Entry], bool],
     what: str,
     remedy: str,
 ) -> dict[str, Entry]:
-    catalogue, usable = workspace.catalogue(feature_set), {}
-    is_imported = bool(feature_set and feature_set.imported)
-    missing: list[str] = []
-    for file, names in _names_by_file(dialogues).items():
-        finder = VideoFinder(catalogue, is_imported, file, workspace.catalogue().entries if is_imported else ())
-        found = finder.find_all(names)
-        for name, entry in found.items():
-            if entry and is_usable(entry) and not entry.is_stale():
-                usable[name] = entry
-            elif entry and entry.path in catalogue.failures:
-                cause = catalogue.failures[entry.path]
-                raise UserError(f"{entry.path} failed: {cause}.\nReplace it, or remove its dialogues.")
-            elif len(missing) < 2 and (others := finder.namesakes(name)) and not (entry and entry.path in others):
-                missing.append(f"{entry.path if entry else name} (not the same file as {others[0]})")
-            else:
-                missing.append(name)
-        if file and not (missing or finder.is_imported):
-            _note_folders(file, list(filter(None, found.values())), finder.guesses)
+    if not dialogues:
+        return {}
+    catalogue, is_imported = workspace.catalogue(feature_set), bool(feature_set and feature_set.imported)
+    hashed = workspace.catalogue().entries if is_imported else ()
+    finder = VideoFinder(catalogue, is_imported, dialogues[0].file, hashed)
+    usable, missing = {}, list[str]()
+    for name, entry in finder.find_all(dialogue.video for dialogue in dialogues).items():
+        if entry and is_usable(entry) and not entry.is_stale():
+            usable[name] = entry
+        elif entry and (cause := catalogue.failures.get(entry.path)):
+            raise UserError(f"{entry.path} failed: {cause}.\nReplace it, or remove its dialogues.")
+        elif len(missing) < 2 and (others := finder.namesakes(name)) and not (entry and entry.path in others):
+            missing.append(f"{entry.path if entry else name} (not the same file as {others[0]})")
+        else:
+            missing.append(name)
     if missing:
         raise UserError(f"No current {what} {name_some(missing)}.\n{remedy}, or correct the ids.")
+    elsewhere = {it.folder for it in usable.values() if not it.is_under(finder.home)} | {*finder.guesses.values()}
+    if elsewhere and finder.home and not is_imported:
+        console.note(f"Taking videos for {finder.dialogue_file} from {name_some(sorted(map(str, elsewhere)))}.")
     return usable
 
 
-def _note_folders(file: Path, entries: Sequence[Entry], guesses: dict[str, Path]) -> None:
-    """Says where the videos are, unless that is with the dialogues."""
-    home = file.parent.resolve()
-    folders = {entry.folder for entry in entries if not entry.is_under(home)} | set(guesses.values())
-    if folders:
-        console.note(f"Taking videos for {file} from {name_some(sorted(map(str, folders)))}.")
-
-
-def _known_videos(workspace: Workspace, dialogues: Iterable[Dialogue]) -> dict[str, Entry]:
+def _known_videos(workspace: Workspace, dialogues: Sequence[Dialogue]) -> dict[str, Entry]:
     """For a model that reads no video: those that the workspace can tell, by which copies are recognised."""
-    in_use = workspace.feature_sets().get(workspace.memory.feature_set or "")
-    catalogue = workspace.catalogue(in_use)
-    known: dict[str, Entry] = {}
-    for file, names in _names_by_file(dialogues).items() if catalogue.videos else ():
-        try:
-            found = VideoFinder(catalogue, bool(in_use and in_use.imported), file).find_all(names)
-        except UserError:  # such a model needs no video, so an unclear name is no obstacle
-            continue
-        known |= {name: entry for name, entry in found.items() if entry}
-    return known
+    in_use = workspace.feature_set_in_use()
+    if dialogues and (catalogue := workspace.catalogue(in_use)).videos:
+        with suppress(UserError):  # such a model needs no video, so an unclear name is no obstacle
+            finder = VideoFinder(catalogue, bool(in_use and in_use.imported), dialogues[0].file)
+            return {name: entry for name, entry in finder.find_all(d.video for d in dialogues).items() if entry}
+    return {}
 
 
 def imported_entry(workspace: Workspace, feature_set: FeatureSet, video: Path) -> Entry:
@@ -124,10 +112,3 @@ def _names_a_namesake(entry: Entry, video: Path) -> bool:
     """Whether the array's path points to a neighbouring folder, as `train/rgb/1.npy` does for `test/1.mp4`."""
     folders = set(Path(entry.path).parts[1:-1]) - set(video.parts)
     return any((video.parent.parent / folder / video.name).is_file() for folder in folders)
-
-
-def _names_by_file(dialogues: Iterable[Dialogue]) -> dict[Path | None, list[str]]:
-    names = defaultdict(list)
-    for dialogue in dialogues:
-        names[dialogue.file].append(dialogue.video)
-    return names

@@ -30,8 +30,10 @@ def demo(workspace: Workspace, device: str | None) -> dict[str, Any]:
     console.note(f"1/5 Making {len(TRAINING_CLIPS) + len(UNSEEN_CLIPS)} clips in {videos}.")
     write_clips(videos, TRAINING_CLIPS + UNSEEN_CLIPS)
     write_clips(folder, [NEW_CLIP])
-    _write_new(videos / "dialogs.json", [clip.dialogue() for clip in TRAINING_CLIPS])
-    _write_new(folder / "unseen.json", [clip.question(kind) for clip in UNSEEN_CLIPS for kind in CHOICES])
+    unseen = [clip.question(kind) for clip in UNSEEN_CLIPS for kind in CHOICES]
+    write_json(folder / "unseen.json", {"dialogs": unseen})
+    if not (videos / "dialogs.json").exists():
+        write_json(videos / "dialogs.json", {"dialogs": [clip.dialogue() for clip in TRAINING_CLIPS]})
 
     console.note(f"2/5 {workspace.command('extract', '--videos', videos, '--features', 'light')}")
     for path, cause in api.extract(videos, "light", work=workspace.root, device=device)["failures"].items():
@@ -74,8 +76,3 @@ def write_clips(folder: Path, clips: Sequence[DemoClip]) -> None:
     with console.Meter("Making clips", len(missing)) as meter, ThreadPoolExecutor(4) as threads:
         for done, _ in enumerate(threads.map(lambda clip: clip.write(folder / f"{clip.name}.mp4"), missing), 1):
             meter.update(done, f"{done}/{len(missing)}")
-
-
-def _write_new(path: Path, dialogs: list[dict[str, Any]]) -> None:
-    if not path.exists():
-        write_json(path, {"dialogs": dialogs})

@@ -64,8 +64,7 @@ def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False
 
 def note_dropped_streams(extraction: Extraction) -> None:
     """`--streams flow` after `--streams rgb` is often meant to add one."""
-    chosen, workspace = extraction.feature_set, extraction.workspace
-    last = workspace.feature_sets().get(workspace.memory.feature_set or "")
+    chosen, last = extraction.feature_set, extraction.workspace.feature_set_in_use()
     if chosen and last and last.name == chosen.name and set(last.streams) - set(chosen.streams):
         both = ",".join(last.streams | chosen.streams)
         console.note(f"The set in use will have only these streams. To add to the last, pass --streams {both}.")

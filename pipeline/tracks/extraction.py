@@ -73,10 +73,8 @@ class Extraction:
         console.note(f"Extracting {' and '.join(parts)} from {console.count(len(sources), 'video')}.")
         done, done_seconds = 0, 0.0
         under_way: dict[int, Progress] = {}
-        with (
-            closing(self.executor.run(writer, sources)) as messages,
-            console.Meter("Extracting", len(sources)) as meter,
-        ):
+        messages = self.executor.run(writer, sources)
+        with closing(messages), console.Meter("Extracting", len(sources)) as meter:
             for index, message in messages:
                 if isinstance(message, Progress):
                     under_way[index] = message

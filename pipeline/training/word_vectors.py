@@ -11,6 +11,7 @@ from pipeline import console
 from pipeline.data.features import FeatureSet
 from pipeline.data.files import DamagedFileError, key_of, replacing
 from pipeline.data.tensor_files import TensorHeader
+from pipeline.extractors import siglip
 from pipeline.tracks.choice import weight_files
 from pipeline.workspace import Workspace
 
@@ -18,27 +19,23 @@ _PROMPT = "a photo of {}."
 
 
 def has_text_side(feature_set: FeatureSet) -> bool:
-    return (
-        not feature_set.imported and "rgb" in feature_set.streams and feature_set.streams["rgb"].extractor == "siglip2"
-    )
+    return not feature_set.imported and any(spec.extractor == "siglip2" for spec in feature_set.streams.values())
 
 
 def word_vectors(
     workspace: Workspace, feature_set: FeatureSet, device: torch.device, words: Sequence[str]
 ) -> np.ndarray:
     """[words, D]"""
-    spec, known = feature_set.streams["rgb"], {}
+    spec, known = feature_set.streams["rgb"], dict[str, np.ndarray]()
     path = workspace.features / f"words-{key_of([spec.weights, _PROMPT])}.safetensors"
     with suppress(FileNotFoundError, DamagedFileError):
-        known = TensorHeader.load_checked(path)
+        _, known = TensorHeader.read_checked(path)
     texts = [_PROMPT.format(word) for word in words]
     if new := [text for text in texts if text not in known]:
-        from pipeline.extractors.siglip import TEXT_BATCH, TextEncoder
-
-        encoder = TextEncoder(weight_files(workspace, spec, None)[0], device)
+        encoder = siglip.TextEncoder(weight_files(workspace, spec, None)[0], device)
         with console.Meter("Matching words to pictures", len(new)) as meter:
-            for first in range(0, len(new), TEXT_BATCH):
-                batch = new[first : first + TEXT_BATCH]
+            for first in range(0, len(new), siglip.TEXT_BATCH):
+                batch = new[first : first + siglip.TEXT_BATCH]
                 known.update(zip(batch, encoder.vectors(batch), strict=True))
                 meter.update(first + len(batch), f"{first + len(batch):,}/{len(new):,} words")
         with replacing(path) as partial:

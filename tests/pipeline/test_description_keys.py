@@ -67,7 +67,7 @@ def test_an_earlier_releases_captions_stay_and_its_transcripts_are_made_again(do
     download(FIRST)
     tracks = text_tracks(Workspace(cli.work))
     assert (tracks["caption"].has(content), tracks["transcript"].has(content)) == (True, False)
-    assert tracks["transcript"].read(content)[0].text == "an old transcript"
+    assert tracks["transcript"].read_any(content)[0].text == "an old transcript"
     [video] = cli.json("describe", "--videos", clock_clip)["videos"]
     assert (video["caption"][0]["text"], video["transcript"]) == ("an old caption", [])
     download(SECOND)

@@ -22,7 +22,7 @@ def old_driver(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "_lazy_init", failing(TOO_OLD))
-    device._note_once.cache_clear()
+    device.console.note_once.cache_clear()
 
 
 def test_with_an_old_driver_a_folder_is_extracted_on_the_cpu_and_the_cause_is_said_once(old_driver, cli, videos):
