@@ -113,7 +113,9 @@ class _FileDialogue(VideoEntry, str_strip_whitespace=True):
 
     @classmethod
     def _derived(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"caption": caption_texts(fields)}
+        turns = fields["dialog"] if isinstance(fields.get("dialog"), list) else []
+        first = next((turn for turn in turns[:1] if isinstance(turn, dict)), {})
+        return {"caption": caption_texts(fields) or caption_texts({field_name(key): it for key, it in first.items()})}
 
 
 class _File(BaseModel):

@@ -12,7 +12,10 @@ ANSWER = ("answer", "answers", "correct_answer")
 POSITION = ("answer_idx", "answer_index")
 POSITION_BESIDE_OPTIONS = ("answer_id", "label")
 OPTIONS = ("options", "choices", "candidates")
-_CAPTION = re.compile(r"(video_)?(caption|summary|summarie)_?s?(_?\d{1,2}|_text|_en|_english)?")
+_CAPTION = re.compile(r"(caption|summary|summarie)s?(\d*$|_)")
+_ABOUT_A_CAPTION = re.compile(
+    r"(^|_)(id|idx|index|len|length|num|count|score|lang|language|type|file|path|url|written|has)s?(_|$)"
+)
 _REMARK = re.compile(r"_(optional|required|if_any)$")
 _FURTHER_ANSWER = re.compile(r"answers|answer_?\d{1,2}")
 
@@ -26,7 +29,7 @@ def field_name(spelt: str) -> str:
 
 @lru_cache(maxsize=1024)
 def is_caption(name: str) -> bool:
-    return bool(_CAPTION.fullmatch(name))
+    return bool(_CAPTION.search(name)) and not _ABOUT_A_CAPTION.search(name)
 
 
 def caption_texts(fields: dict[str, Any]) -> list[Any]:

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pipeline.data.catalogue import VIDEO_SUFFIXES
 from pipeline.data.choices import option_names
 from pipeline.data.errors import UserError
 from pipeline.data.fields import ANSWER, OPTIONS, POSITION, VIDEO, field_name, is_caption, question_fields
@@ -96,7 +97,10 @@ def _has_swallowed_rows(cells: Sequence[str], delimiter: str, names: Sequence[st
     if not rows or any(not max(video, question) < len(row) for row in rows):
         return False
     # Commas and semicolons also divide sentences, but those do not begin with one word, as a row does with an id.
-    return delimiter not in ",;" or all(len(row) == len(names) and len(row[video].split()) == 1 for row in rows)
+    return delimiter not in ",;" or all(
+        Path(row[video]).suffix.lower() in VIDEO_SUFFIXES or (len(row) == len(names) and len(row[video].split()) == 1)
+        for row in rows
+    )
 
 
 def _unguarded(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Which known file a dialogue means by a video's name. docs/video-ids.md gives the rules."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -79,6 +80,7 @@ class VideoFinder:
     def find_all(self, names: Iterable[str]) -> dict[str, Entry | None]:
         """Each name's file, which may be one that was never extracted. A name that could mean two is refused."""
         parsed = {text: VideoName.parse(text) for text in names}
+        self._asked = {name.parts[-1] for name in parsed.values()}
         levels = zip(*(name.parts[:-1] for name in parsed.values()), strict=False)
         shared = tuple(folders[0] for folders in takewhile(lambda folders: len(set(folders)) == 1, levels))
         found = {text: self._find(text, name, shared) for text, name in parsed.items()}
@@ -98,7 +100,9 @@ class VideoFinder:
         return [file.entry.path for file in self._by_ending(1).get(VideoName.parse(text).parts[-1:], []) if file.has_id]
 
     def _find(self, text: str, name: VideoName, shared: _Parts) -> Entry | None:
-        entries = self._made_from_video_there(name) or self._at_that_path(name) or self._by_last_parts(name)
+        entries = self._made_from_video_there(name) or self._at_that_path(name)
+        if not entries and (entries := self._by_last_parts(name)):
+            entries += [it for folder in self._folders_like_the_file for it in self._on_disk(name.within(folder))]
         if not entries and (entries := self._under_other_folders(name, shared)):
             self.guesses[text] = entries[0].folder
         entries = [entry for entry in entries if not is_preview(entry.path)] or entries
@@ -206,7 +210,8 @@ class VideoFinder:
         """Whether the dialogue file has videos beside it, and `folder` has its own dialogues or the same names."""
         assert self.home and self.dialogue_file
         ours, theirs = self._by_folder[str(self.home)], self._by_folder[str(folder)]
-        if not (ours or (self.dialogue_file.stem == "dialogs" and self._videos_in(self.home))):
+        beside = self._videos_in(self.home)
+        if not (ours or (beside and self.dialogue_file.stem == "dialogs") or beside.keys() & self._asked):
             return False
         return bool(dialogs_in(folder)) or any(ours.get(stem, content) != content for stem, content in theirs.items())
 
@@ -228,6 +233,15 @@ class VideoFinder:
         for file in self.files:
             index[file.path.parts[-length:]].append(file)
         return index
+
+    @cached_property
+    def _folders_like_the_file(self) -> list[Path]:
+        """Such as `test/` for `test.csv`, whose videos may be meant though others of their names were extracted."""
+        if not (self.home and self.dialogue_file) or self.is_imported:
+            return []
+        words = set(re.findall(r"[^\W_]+", self.dialogue_file.stem.lower())) - {"video", "videos", "clips"}
+        near = {*self._folders_under(self.home), *self._folders_under(self.home.parent)}
+        return sorted(folder for folder in near if folder.name.lower() in words)
 
     @cached_property
     def _by_name(self) -> dict[_Parts, list[_File]]:

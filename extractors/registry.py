@@ -22,7 +22,7 @@ from pipeline.extractors.frame_tokens import FrameTokens
 from pipeline.extractors.i3d.resnet import I3dResNet
 from pipeline.extractors.i3d.streams import DisI3d, RaftI3d, RgbI3d, Tvl1I3d
 from pipeline.extractors.siglip import Siglip2
-from pipeline.extractors.user_code import UserCode
+from pipeline.extractors.user_code import UserCode, is_installed
 from pipeline.extractors.vggish import Vggish
 from pipeline.extractors.whisper import WhisperEncoder
 from pipeline.extractors.whisper_early import WhisperEarlyLayers
@@ -41,7 +41,6 @@ _OUTSIDE_SETS: list[type[Extractor]] = [ImageEncoder, VideoEncoder, FrameTokens]
 BUILT_IN: dict[str, type[Extractor]] = {it.name: it for it in chain(*FEATURE_SETS.values(), _OUTSIDE_SETS)}
 _RESERVED_STREAMS: tuple[Stream, ...] = (FRAMES, "times", "caption", "transcript")  # folders of an export
 _registered: dict[str, type[Extractor]] = {}
-_code_keys: dict[type[Extractor], str] = {}
 _Class = TypeVar("_Class", bound=type[RowExtractor])
 
 
@@ -58,24 +57,9 @@ def register_extractor(extractor: _Class) -> _Class:
         raise UserError(f"{extractor.__name__} is made without arguments. Give its settings as class attributes.")
     weights: Any = extractor.weights if isinstance(extractor.weights, list | tuple) else [extractor.weights]
     extractor.weights = [Path(source) if isinstance(source, str) else source for source in weights]
-    if extractor not in _code_keys:  # taken now, while the files still hold the code that was loaded
-        _code_keys[extractor] = key_of(_code_of(extractor) if extractor.version is None else extractor.version)
     _registered[extractor.name] = extractor
+    code_version(extractor)  # which reads its source now, while the files still hold the code that was loaded
     return extractor
-
-
-def _code_of(extractor: type) -> list[str]:
-    try:
-        code = UserCode(extractor)
-    except (OSError, TypeError) as error:
-        raise UserError(
-            f"The code of {extractor.__name__} cannot be read, as in a notebook.\n"
-            'Give it a `version = "1"`, and change that whenever it computes something else.'
-        ) from error
-    # So that other processes get the loaded code, and do not import, and so run, the user's script.
-    for module in code.uninstalled_modules & sys.modules.keys():
-        cloudpickle.register_pickle_by_value(sys.modules[module])
-    return sorted(text for _, text in code.statements)
 
 
 def extractor_class(name: str) -> type[Extractor]:
@@ -97,7 +81,22 @@ def is_registered(name: str) -> bool:
 
 def code_version(extractor: type[Extractor]) -> list[str]:
     """What a user's extractor adds to the key of its rows, so that an edit to it never passes for the same rows."""
-    return [_code_keys[extractor]] if extractor in _code_keys else []
+    if extractor.name in BUILT_IN:
+        return []
+    modules, version = {extractor.__module__}, getattr(extractor, "version", None)
+    if version is None:
+        try:
+            version, modules = (code := UserCode(extractor)).description, code.modules
+        except (OSError, SyntaxError) as error:
+            raise UserError(
+                f"The code of {extractor.__name__} cannot be read: {error}.\n"
+                'Give it a `version = "1"`, and change that whenever it computes something else.'
+            ) from error
+    # So that other processes get the loaded code, and do not import, and so run, the user's script.
+    for module in modules & sys.modules.keys():
+        if not is_installed(module.partition(".")[0]):
+            cloudpickle.register_pickle_by_value(sys.modules[module])
+    return [key_of(version)]
 
 
 def extractor_for(spec: StreamSpec) -> Extractor:
@@ -105,7 +104,7 @@ def extractor_for(spec: StreamSpec) -> Extractor:
     extractor = extractor_class(spec.extractor)
     if not spec.weights.endswith("".join(code_version(extractor))):
         raise UserError(
-            f"The extractor {spec.extractor} has changed since these features were made.\n"
+            f"The extractor {spec.extractor}, or a value that it uses, has changed since these features were made.\n"
             "Put its code back, or name it in `extract` again and train on the new features."
         )
     return extractor(**spec.settings)

@@ -26,7 +26,8 @@ def _lacks_its_end(media: MediaFile) -> bool:
         case "flv" if stated_seconds:
             return falls_short
         case "matroska" if stated_seconds:  # a whole file may fall short too, by holding its last frame
-            return falls_short and (bool(media.errors) or _ends_in_zeros(media))
+            reached = max((stream.end_seconds for stream in media.streams), default=0)  # a subtitle may span the loss
+            return reached < stated_seconds - 2 * PADDING_SECONDS and (bool(media.errors) or _ends_in_zeros(media))
         case "asf":
             return media.path.stat().st_size < _stated_asf_bytes(media) or (falls_short and _ends_in_zeros(media))
         case "mov" if b"mvex" not in media.first_bytes():  # its index lists every packet, so other zeros are padding

@@ -117,7 +117,7 @@ class MediaFile:
 
 
 def read_media(path: Path) -> MediaFile:
-    """In one run of ffprobe, which takes longer to start than to read a short clip. The header comes last."""
+    """An MP4 takes one run of ffprobe, which takes longer to start than to read a short clip. The header comes last."""
     command = ["ffprobe", "-v", "error", "-of", "json=compact=1", "-show_format", "-show_streams", "-show_programs"]
     command += ["-show_entries", "packet=codec_type,stream_index,pts_time,dts_time,duration_time,size,pos,flags"]
     command += [word for name, value in INPUT_OPTIONS.items() for word in (f"-{name}", value)]
@@ -138,6 +138,8 @@ def read_media(path: Path) -> MediaFile:
             raise VideoError("ffprobe crashed on it")
         log.seek(0)
         header, errors = json.loads('{"programs": [' + rest), log.read().decode(errors="replace")
+    if not header["format"]["format_name"].startswith("mov"):
+        header = read_header(path)  # as it was before the packets, which can change a broadcast's channels
     headers = streams_of(header, "video", "audio")
     streams = [replace(found.get(it["index"], MediaStream({})), header=it) for it in headers]
     media = MediaFile(path, header, streams, max((it.end_seconds for it in found.values()), default=-math.inf), errors)

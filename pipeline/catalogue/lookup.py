@@ -27,8 +27,9 @@ def videos_of(workspace: Workspace, feature_set: FeatureSet | None, dialogues: S
         stems = {Path(path).stem for path in paths}
 
         def is_usable(entry: Entry) -> bool:
-            """A file that was only found near the dialogues never takes the place of a namesake that the user gave."""
-            is_meant = entry.path in paths or Path(entry.path).stem not in stems
+            """One that the user did not give must lie with the dialogues, and have no namesake that was given."""
+            home = dialogues[0].file and dialogues[0].file.parent.resolve()
+            is_meant = entry.path in paths or (entry.is_under(home) and Path(entry.path).stem not in stems)
             return is_meant and not (entry.is_gone() and store.missing(entry.content))
 
         return _required(workspace, None, dialogues, is_usable, "video", "Pass their folder as --videos DIR")
@@ -71,7 +72,7 @@ def _required(
             missing.append(name)
     if missing:
         raise UserError(f"No current {what} {name_some(missing)}.\n{remedy}, or correct the ids.")
-    elsewhere = {it.folder for it in usable.values() if not it.is_under(finder.home)} | {*finder.guesses.values()}
+    elsewhere = {it.folder for it in usable.values() if it.folder != finder.home} | {*finder.guesses.values()}
     if elsewhere and finder.home and not is_imported:
         console.note(f"Taking videos for {finder.dialogue_file} from {name_some(sorted(map(str, elsewhere)))}.")
     return usable

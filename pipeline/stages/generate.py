@@ -60,8 +60,8 @@ def generate(
     workspace, feature_set, source = model.workspace, model.card.feature_set, model.caption_source(options.captions)
     if output.suffix.lower() in OFFICE_SUFFIXES:
         raise UserError(f"{output.suffix} files are not written. Name the output .csv, which any spreadsheet opens.")
-    if output.is_dir():
-        raise UserError(f"{output} is a folder. Name a file for --output.")
+    if output.is_dir() or any(map(Path.is_file, output.parents)):
+        raise UserError(f"{output} is a folder, or is not in one. Name a file for --output.")
     if not feature_set and (options.shuffle_videos or source == "written"):
         raise UserError("This is a text-only model, so there is no video to shuffle or to write a caption from.")
     if source == "described":

@@ -108,3 +108,18 @@ def test_an_option_is_chosen_by_its_name_or_as_it_is_printed(labels, tmp_path):
     assert [(d.turns[0].answer, d.turns[0].options) for d in read_dialogues(path)] == [
         (right, ("cat", "dog")) for right in ("dog", "cat")
     ]
+
+
+@pytest.mark.parametrize(
+    "column", ["Clip caption", "Short summary", "Caption (what happens)", "caption_de", "videoCaption"]
+)
+def test_any_column_that_is_called_a_caption_is_one(column, tmp_path):
+    (tmp_path / "a.csv").write_text(f"video,question,answer,caption_id,{column}\ncat,Who?,A cat,7,It jumps.\n")
+    assert read_dialogues(tmp_path / "a.csv")[0].caption == "It jumps."
+
+
+def test_a_stray_quote_is_found_among_short_rows_whose_videos_have_spaces(tmp_path):
+    rows = 'my cat.mp4,Says?,"Hello\nmy dog.mp4,Who?,A dog\nmy tv.mp4,Size?,40"\n'
+    (tmp_path / "a.csv").write_text(f"video,question,answer,caption\n{rows}")
+    with pytest.raises(UserError, match="line 2: a quote opens"):
+        read_dialogues(tmp_path / "a.csv")

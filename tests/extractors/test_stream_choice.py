@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.extractors.video.probe import probe
+from pipeline.extractors.video.probe import VideoError, probe
 from tests.extractors.playing import TICKS, beep_seconds, sound_of, times_shown
 from tests.media import BEEP_AMPLITUDE, ffmpeg, write_with_cover_track
 
@@ -83,3 +83,21 @@ def test_surround_sound_with_an_inverted_channel_does_not_cancel(layout, clock_c
 
     assert np.abs(sound(1)).max() > BEEP_AMPLITUDE / 5
     assert np.linalg.norm(sound(-1) - sound(1)) < 0.02 * np.linalg.norm(sound(1))
+
+
+def test_a_broadcast_that_ends_in_mono_keeps_its_out_of_phase_stereo(tmp_path):
+    source = "-f lavfi -i color=s=64x48:d={0} -f lavfi -i sine=d={0} -c:a mp2"
+    stereo = ffmpeg(f"{source.format(7)} -af 'pan=stereo|c0=c0|c1=-1*c0'", tmp_path / "a.ts")
+    mono = ffmpeg(f"{source.format(1)} -output_ts_offset 7", tmp_path / "b.ts")
+    (tmp_path / "joined.ts").write_bytes(stereo.read_bytes() + mono.read_bytes())
+    assert np.abs(sound_of(tmp_path / "joined.ts")[16_000:64_000]).max() > 0.05
+
+
+def test_a_long_subtitle_does_not_hide_that_half_of_a_file_is_zeros(clock_clip, tmp_path):
+    (tmp_path / "a.srt").write_text("1\n00:00:00,000 --> 00:00:04,000\nhello\n")
+    path = ffmpeg("-i {base} -i {text} -c copy", tmp_path / "a.mkv", base=clock_clip, text=tmp_path / "a.srt")
+    assert probe(path).duration_seconds == pytest.approx(4, abs=0.1)
+    half = path.read_bytes()[: path.stat().st_size // 2]
+    path.write_bytes(half + bytes(len(half)))
+    with pytest.raises(VideoError, match="ends early"):
+        probe(path)

@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from pipeline.catalogue.lookup import videos_of
-from pipeline.data.dialogues import Dialogue
+from pipeline.data.dialogues import Dialogue, read_dialogues
 from pipeline.data.errors import UserError
 from pipeline.data.files import file_sha256
 from pipeline.training.dialogues import gather
 from pipeline.workspace import Workspace
-from tests.media import write_clock_clip
+from tests.media import ffmpeg, write_clock_clip
 
 
 @pytest.fixture(scope="module")
@@ -206,3 +206,20 @@ def test_videos_behind_a_link_are_known_and_not_hashed_again(cli, data, monkeypa
     own = file_sha256(data / "train/1.mp4")
     monkeypatch.setattr("pipeline.data.catalogue.file_sha256", None)
     assert contents(cli, "1", "clips/1.mp4", file=data / "labels/dialogs.csv") == [own, own]
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [("test.csv", "could be"), ("ann/test.csv", "could be"), ("test/questions.csv", "another collection")],
+)
+def test_a_test_file_never_gets_the_training_videos_of_its_names(file, words, cli, tmp_path):
+    for name, colour in [("train/1", "red"), ("train/2", "blue"), ("test/1", "green")]:
+        ffmpeg(f"-f lavfi -i color={colour}:s=64x48:d=0.2", tmp_path / f"{name}.mp4")
+    cli("extract", "--videos", tmp_path / "train", "--features", "light", "--streams", "flow")
+    for name in (file, "train.csv", "train/dialogs.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("video,question,answer\n1,a,b\n2,c,d\n")
+    workspace = Workspace(cli.work)
+    assert len(videos_of(workspace, workspace.feature_set(), read_dialogues(tmp_path / "train.csv"))) == 2
+    with pytest.raises(UserError, match=words):
+        videos_of(workspace, workspace.feature_set(), read_dialogues(tmp_path / file))
