@@ -17,7 +17,7 @@ from pipeline.extractors.base import Extractor, RowExtractor
 from pipeline.extractors.dinov2 import Dinov2
 from pipeline.extractors.encoder import ImageEncoder, VideoEncoder
 from pipeline.extractors.flow.dis import PooledFlow
-from pipeline.extractors.flow.motion import MotionStatistics
+from pipeline.extractors.flow.motion import FirstMotionStatistics, MotionStatistics
 from pipeline.extractors.frame_tokens import FrameTokens
 from pipeline.extractors.i3d.resnet import I3dResNet
 from pipeline.extractors.i3d.streams import DisI3d, RaftI3d, RgbI3d, Tvl1I3d
@@ -37,7 +37,7 @@ FEATURE_SETS: dict[str, list[type[RowExtractor]]] = {
     "siglip": [Siglip2, MotionStatistics, WhisperEarlyLayers],
 }
 WINDOWINGS = {"siglip": Windowing(fps=10, window=30, stride=30)}  # other sets have the paper's
-_OUTSIDE_SETS: list[type[Extractor]] = [ImageEncoder, VideoEncoder, FrameTokens]
+_OUTSIDE_SETS: list[type[Extractor]] = [ImageEncoder, VideoEncoder, FrameTokens, FirstMotionStatistics]
 BUILT_IN: dict[str, type[Extractor]] = {it.name: it for it in chain(*FEATURE_SETS.values(), _OUTSIDE_SETS)}
 _RESERVED_STREAMS: tuple[Stream, ...] = (FRAMES, "times", "caption", "transcript")  # folders of an export
 _registered: dict[str, type[Extractor]] = {}

@@ -12,15 +12,17 @@ from pipeline.extractors.base import RowExtractor
 from pipeline.extractors.flow.dis import DIRECTIONS, coarse_flow, motion_along_directions
 from pipeline.extractors.video.windows import Window
 
-WIDTH = 64
+WIDTH = 72
 _CELLS = 36  # a side of the grid that flow is averaged to
 _REGIONS = 3  # a side, for the few values that do say where
 _SPEEDS = 0.01 * 2.0 ** np.arange(8)
+_PATCH_CELLS = 5  # a side of the smallest thing whose direction counts in full
+_SLOW = 0.02  # below this speed, a direction is mostly noise
 _STILL = 0.002  # about what compression alone makes of a still picture
 
 
 class MotionStatistics(RowExtractor):
-    name, stream, width = "dis-motion", "flow", WIDTH
+    name, stream, width = "dis-motion72", "flow", WIDTH
 
     def __init__(self) -> None:
         self.recent: dict[int, np.ndarray] = {}  # frames, by their place on the clock
@@ -35,8 +37,17 @@ class MotionStatistics(RowExtractor):
         return motion_row(frames, fps)
 
 
+class FirstMotionStatistics(MotionStatistics):
+    """For stored sets that have only the first 64 values."""
+
+    name, width = "dis-motion", 64
+
+    def prepare(self, window: Window) -> np.ndarray:
+        return super().prepare(window)[: self.width]
+
+
 def motion_row(frames: Sequence[np.ndarray], fps: float) -> np.ndarray:
-    """uint8 [H, W, 3] at `fps` -> float32 [64]. docs/extraction.md lists the values."""
+    """uint8 [H, W, 3] at `fps` -> float32 [72]. docs/extraction.md lists the values."""
     import cv2
 
     ticks = _distinct_frames(frames, fps)
@@ -69,6 +80,7 @@ def motion_row(frames: Sequence[np.ndarray], fps: float) -> np.ndarray:
         directions / (directions.sum() + _STILL) * DIRECTIONS / 2,
         steadiness,
         np.sqrt([over_time(change), change.max(), change.std()]),
+        _steadiest_patches(over_time(velocity / (np.linalg.norm(velocity, axis=-1, keepdims=True) + _SLOW))),
     ]
     return np.concatenate(parts).astype(np.float32)
 
@@ -110,6 +122,13 @@ def _split_off_camera(velocity: np.ndarray, aspect: float) -> tuple[np.ndarray, 
     own = field - factor * places - shift
     camera = np.column_stack([part.ravel() for part in (shift.real, shift.imag, factor.real, factor.imag)])
     return camera, np.stack([own.real, own.imag], axis=-1)
+
+
+def _steadiest_patches(headings: np.ndarray) -> np.ndarray:
+    """[cells, cells, 2] -> [DIRECTIONS]: how steadily any one patch goes each way. A mean would lose a small thing."""
+    import cv2
+
+    return motion_along_directions(cv2.blur(headings, (_PATCH_CELLS, _PATCH_CELLS))).max(axis=(0, 1))
 
 
 def _steadiness(velocity: np.ndarray, shares: np.ndarray) -> list[float]:

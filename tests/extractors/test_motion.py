@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.data.features import Windowing
 from pipeline.extractors.flow.motion import MotionStatistics, motion_row
-from pipeline.extractors.video.clip import Window
+from pipeline.extractors.video.windows import Window
 from tests.media import sliding_texture
 
 CAMERA, OWN, REGIONS = slice(41, 45), slice(45, 47), slice(32, 41)  # as docs/extraction.md lists them
@@ -62,3 +62,14 @@ def test_a_last_window_of_one_frame_has_the_motion_that_led_up_to_it():
     assert prepare(Window(clock, 3, 3.05, 30, frames[-1:] * 31, None, 3.05))[CAMERA][0] == pytest.approx(
         whole[CAMERA][0], rel=0.05
     )
+
+
+@pytest.mark.parametrize(("step", "direction"), [(3, 0), (-3, 4)])
+def test_a_small_slow_thing_shows_its_direction_before_a_shaking_background(step, direction):
+    [still], [thing] = sliding_texture(1, (0, 0)), sliding_texture(1, (0, 0), (64, 64), seed=1)
+    frames = np.stack([np.roll(still, 6 * (index % 2), axis=1) for index in range(11)])
+    for index, frame in enumerate(frames):
+        frame[100:164, 140 + step * index :][:, :64] = thing
+    steadiest = motion_row(coloured(frames), 10)[64:]
+    assert steadiest.argmax() == direction
+    assert steadiest[direction] > 2 * steadiest[4 - direction]
