@@ -19,7 +19,7 @@ arguments().parse_args()
 for count in (1_000, 10_000):
     with tempfile.TemporaryDirectory() as folder:
         workspace, videos = Workspace(Path(folder) / "work"), Path(folder) / "videos"
-        store = workspace.store(choose_features(workspace, FeatureOptions("light")))
+        store = workspace.store(choose_features(workspace, FeatureOptions(features="light")))
         videos.mkdir()
         for index in range(count):
             (video := videos / f"{index}.mp4").write_text(str(index))
