@@ -126,7 +126,7 @@ def test_an_unreachable_hub_is_a_message(cli, videos, closed_port, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--features", "heavy"], "Choose from paper, paper-dis, paper-raft, paper-r50, light"),
+        (["--features", "heavy"], "The sets are paper, paper-dis, paper-raft, paper-r50, light"),
         (["--streams", "sound"], "List some of rgb,flow,audio"),
         (["--window", 0], "window"),
         (["--weights", "nowhere"], "no weights folder nowhere"),

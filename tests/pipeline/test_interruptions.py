@@ -57,7 +57,7 @@ def test_killed_generation_ends_with_the_same_answers(imported, corpus):
 
 def runs_ffmpeg(process):
     try:
-        return any(child.name() == "ffmpeg" for decoder in process.children()[:1] for child in decoder.children())
+        return any(child.name() == "ffmpeg" for decoder in process.children() for child in decoder.children())
     except psutil.NoSuchProcess:  # a short-lived one, such as ffprobe
         return False
 
