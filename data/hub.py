@@ -1,11 +1,14 @@
 """Pretrained models from Hugging Face or a folder. Importing this loads neither torch nor transformers."""
 
+import atexit
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 from typing import Any, TypeVar
 
 from pipeline.data.errors import UserError
@@ -14,8 +17,13 @@ TIMEOUT_SECONDS = 10
 MODEL_OPTIONS = {"dtype": "float32", "trust_remote_code": False}
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]  # configuration, tokeniser, processor and chat template
 _WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")  # a model's weights are the first kind that it has
+_REPORT_EVERY_SECONDS = 0.2
 _Loaded = TypeVar("_Loaded")
 log = logging.getLogger(__name__)
+
+# While weights are downloaded, it is given the model's name, the bytes so far and the bytes in all.
+DownloadWatcher = Callable[[str, int, int], object]
+download_watcher: ContextVar[DownloadWatcher | None] = ContextVar("download_watcher", default=None)
 
 
 class UnavailableError(UserError):
@@ -71,23 +79,101 @@ def _download_problem(repository: str, error: BaseException) -> tuple[str, str]:
     return f"no answer from {page} ({type(error).__name__})", "Check the connection"
 
 
-def download(repository: str, revision: str | None, patterns: Sequence[str], dry_run: bool = False) -> Any:
-    """The snapshot's folder; with `dry_run`, a record of each file. Every request to the hub is made here."""
-    import huggingface_hub as hub
+@contextmanager
+def _asking_hub(repository: str) -> Iterator[None]:
+    """Every request to the hub is made within this block, which reports no usage and explains failures."""
+    from huggingface_hub import constants
 
     with _log_errors_only("huggingface_hub"), ExitStack() as restore:
-        restore.callback(setattr, hub.constants, "HF_HUB_DISABLE_TELEMETRY", hub.constants.HF_HUB_DISABLE_TELEMETRY)
-        hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-        if dry_run or not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
-            restore.enter_context(_without_hub_progress_bars())
+        restore.callback(setattr, constants, "HF_HUB_DISABLE_TELEMETRY", constants.HF_HUB_DISABLE_TELEMETRY)
+        constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
-            # Without this first request, a client that cannot reach the hub retries for half a minute a file.
-            url = hub.hf_hub_url(repository, "config.json", revision=revision)
-            hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
-            options: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": "*/*", "dry_run": dry_run}
-            return hub.snapshot_download(repository, revision=revision, **options)
+            yield
         except Exception as error:  # the client raises errors of several libraries
             raise UnavailableError(*_download_problem(repository, error)) from error
+
+
+def download(repository: str, revision: str | None, patterns: Sequence[str], dry_run: bool = False) -> Any:
+    """The snapshot's folder; with `dry_run`, a record of each file."""
+    import huggingface_hub as hub
+
+    shows_bars = not (dry_run or download_watcher.get()) and log.isEnabledFor(logging.INFO) and sys.stderr.isatty()
+    with _asking_hub(repository), ExitStack() if shows_bars else _without_hub_progress_bars():
+        # Without this first request, a client that cannot reach the hub retries for half a minute a file.
+        url = hub.hf_hub_url(repository, "config.json", revision=revision)
+        hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+        options: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": "*/*", "dry_run": dry_run}
+        return hub.snapshot_download(repository, revision=revision, **options)
+
+
+class _CountedDownload(Thread):
+    """Fetches files and counts their bytes. Unlike the client's own threads, it does not keep the process alive."""
+
+    def __init__(self, repository: str, snapshot: Path, sizes: dict[str, int]) -> None:
+        super().__init__(daemon=True)
+        self.repository, self.snapshot, self.sizes = repository, snapshot, sizes
+        self.bytes_so_far = dict.fromkeys(sizes, 0)
+        self.error: Exception | None = None
+
+    def run(self) -> None:
+        from huggingface_hub import hf_hub_download
+
+        # The client deletes its unfinished file when it fails, but not when the process ends beneath it.
+        atexit.register(self._remove_unfinished, kept=self._unfinished())
+        try:
+            for name, size in self.sizes.items():
+                hf_hub_download(self.repository, name, revision=self.snapshot.name, tqdm_class=self._counter(name))
+                self.bytes_so_far[name] = size
+        except Exception as error:
+            self.error = error
+        finally:
+            atexit.unregister(self._remove_unfinished)
+
+    def _counter(self, name: str) -> Any:
+        from huggingface_hub.utils import tqdm
+
+        bytes_so_far, size = self.bytes_so_far, self.sizes[name]
+
+        class Counter(tqdm):
+            def __init__(self, **options: Any) -> None:
+                super().__init__(**options | {"disable": True})
+
+            def update(self, n: float | None = 1) -> None:
+                self.n += int(n or 0)
+                # A file may have two bars, for what has arrived and for what is written. The further one counts.
+                bytes_so_far[name] = min(size, max(bytes_so_far[name], self.n))
+
+        return Counter
+
+    def _unfinished(self) -> set[Path]:
+        return set(self.snapshot.parents[1].glob("blobs/*.incomplete"))
+
+    def _remove_unfinished(self, kept: set[Path]) -> None:
+        for path in self._unfinished() - kept:
+            path.unlink(missing_ok=True)
+
+
+_counted_downloads: dict[tuple[Path, str], _CountedDownload] = {}
+
+
+def _download_watched(repository: str, snapshot: Path, pattern: str, watcher: DownloadWatcher) -> None:
+    """The watcher is called in this thread. If it raises, the download goes on, and the next call follows it again."""
+    running = _counted_downloads.get((snapshot, pattern))
+    if not (running and running.is_alive()):
+        files = download(repository, snapshot.name, [pattern], dry_run=True)
+        if not (sizes := {file.filename: file.file_size for file in files if file.will_download}):
+            return
+        running = _counted_downloads[snapshot, pattern] = _CountedDownload(repository, snapshot, sizes)
+    total_bytes = sum(running.sizes.values())
+    with _asking_hub(repository):
+        if running.ident is None:
+            running.start()
+        while running.is_alive():
+            watcher(repository, sum(running.bytes_so_far.values()), total_bytes)
+            running.join(_REPORT_EVERY_SECONDS)
+        if running.error:
+            raise running.error
+    watcher(repository, total_bytes, total_bytes)
 
 
 def download_bytes(repository: str, revision: str | None) -> int:
@@ -140,6 +226,8 @@ def model_folder(name: str, revision: str | None = None, needs: Sequence[str] = 
     if not (Path(name).is_dir() or weight_files_in(folder)):
         log.info(f"Downloading {name}.")
         for pattern in _WEIGHT_FILES:
+            if watcher := download_watcher.get():
+                _download_watched(name, folder, pattern, watcher)
             if weight_files_in(Path(download(name, folder.name, [pattern]))):
                 break
     return folder

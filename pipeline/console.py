@@ -13,6 +13,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from pipeline.data.hub import download_watcher
+
 _LOG_EVERY_SECONDS = 15
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,7 +29,7 @@ def harmless(text: str) -> str:
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _errors.print(harmless(record.getMessage()))
+        _errors.print(harmless(self.format(record)))  # with its traceback, if it has one
 
 
 _log, _handler = logging.getLogger("pipeline"), _ToStandardError()
@@ -56,6 +58,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def size(byte_count: int) -> str:
+    megabytes = byte_count / 1e6
+    return f"{megabytes / 1000:.1f} GB" if round(megabytes) >= 1000 else f"{megabytes:.{int(0 < megabytes < 1)}f} MB"
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
@@ -73,12 +80,17 @@ def silence(is_silent: bool) -> Iterator[None]:
 
 @contextmanager
 def progress_to(watcher: Callable[[float, str], object]) -> Iterator[None]:
-    """Meters in this thread also give their finished share and their title to `watcher`."""
-    earlier = _watcher.set(watcher)
+    """Meters and downloads in this thread also give their finished share and their title to `watcher`."""
+
+    def downloading(name: str, done_bytes: int, total_bytes: int) -> None:
+        watcher(done_bytes / max(1, total_bytes), f"Downloading {name}: {size(done_bytes)} of {size(total_bytes)}")
+
+    earlier, earlier_for_downloads = _watcher.set(watcher), download_watcher.set(downloading)
     try:
         yield
     finally:
         _watcher.reset(earlier)
+        download_watcher.reset(earlier_for_downloads)
 
 
 class Meter:

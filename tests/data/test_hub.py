@@ -1,66 +1,24 @@
 """Loading a model by name, against a hub on loopback."""
 
-import hashlib
-import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+import errno
 
 import pytest
 from huggingface_hub import constants
 
+from pipeline import console
 from pipeline.data.errors import UserError
 from pipeline.extractors.dinov2 import Dinov2
 from pipeline.extractors.weights import WeightFinder
 from pipeline.models.backbones.causal import load_backbone
 from pipeline.models.settings import TrainSettings
 from pipeline.tracks.choice import encoder_spec
-
-COMMIT = "a" * 40
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Serves `server.folder` as every repository, or answers everything with `server.refusal`."""
-
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        self.server.clients.add(self.headers["User-Agent"])
-        files = {path.name: path.read_bytes() for path in self.server.folder.iterdir()}
-        path = self.path.partition("?")[0]
-        (status, code), body = self.server.refusal or (200, ""), b""
-        if status != 200:
-            pass
-        elif "/resolve/" in path and (name := path.rpartition("/")[2]) in files:
-            body = files[name]
-        elif "/tree/" in path and path.endswith(("main", COMMIT)):
-            listed = [{"type": "file", "path": n, "size": len(c), "oid": _sha1(c)} for n, c in files.items()]
-            body = json.dumps(listed).encode()
-        elif path.startswith("/api/models/") and "/tree/" not in path:
-            body = json.dumps({"id": "maker/model", "sha": COMMIT}).encode()
-        else:
-            status, code = 404, "EntryNotFound"
-        self.send_response(status)
-        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": _sha1(body), "Content-Length": len(body)}
-        for header in headers.items():
-            self.send_header(*header)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-def _sha1(content):
-    return hashlib.sha1(content).hexdigest()
+from tests.web.stand_in_hub import COMMIT, padded_copy, stand_in_hub
 
 
 @pytest.fixture
 def hub(tiny_backbone, tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.refusal, server.requests, server.clients = tiny_backbone, None, [], set()
-        address = f"http://127.0.0.1:{server.server_port}"
+    with stand_in_hub(folder=tiny_backbone) as server:
+        address = server.address
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
@@ -69,9 +27,7 @@ def hub(tiny_backbone, tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # it keeps the first address
-        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def backbone(revision=None):
@@ -139,3 +95,56 @@ def test_a_dry_run_sizes_a_download_without_making_it(hub, tiny_backbone, tmp_pa
     assert finder.skips("maker/model", None)
     assert finder.skipped == {"maker/model": sum(path.stat().st_size for path in tiny_backbone.iterdir())}
     assert not list(tmp_path.glob("hub/*/blobs/*"))
+
+
+@pytest.fixture
+def held_hub(hub, tiny_backbone, tmp_path):
+    """Its model has 25 MB of weights, and stops after the first 10 until `flowing` is set."""
+    hub.folder = padded_copy(tiny_backbone, tmp_path / "padded", 25)
+    hub.flowing.clear()
+    return hub
+
+
+def test_a_watcher_is_told_the_bytes_so_far_and_in_all(held_hub):
+    reports = {}
+
+    def watcher(share, title):
+        reports[title] = share
+        if share:
+            held_hub.flowing.set()
+
+    with console.progress_to(watcher):
+        backbone()
+    assert reports["Downloading maker/model: 10 MB of 25 MB"] == pytest.approx(0.42, abs=0.01)
+    assert list(reports.items())[-1] == ("Downloading maker/model: 25 MB of 25 MB", 1)
+    assert not any("torch" in client or "agent" in client for client in held_hub.clients)
+
+
+def test_a_download_whose_watcher_gave_up_is_followed_again_and_not_begun_again(held_hub):
+    def giving_up(share, _):
+        if share:
+            raise KeyboardInterrupt
+
+    with console.progress_to(giving_up), pytest.raises(KeyboardInterrupt):
+        backbone()
+    shares = []
+    with console.progress_to(lambda share, _: (shares.append(share), held_hub.flowing.set())):
+        backbone()
+    assert shares[0] == pytest.approx(0.42, abs=0.01)
+    assert shares[-1] == 1
+
+
+def test_a_watched_download_that_fails_names_its_cause(hub, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", full_disk)
+    with console.progress_to(lambda *_: None), pytest.raises(UserError, match="No space left on device"):
+        backbone()
+
+
+@pytest.mark.parametrize(
+    ("byte_count", "text"), [(0, "0 MB"), (420_000, "0.4 MB"), (290_400_000, "290 MB"), (2_320_000_000, "2.3 GB")]
+)
+def test_sizes_are_written_as_people_say_them(byte_count, text):
+    assert console.size(byte_count) == text
