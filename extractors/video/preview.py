@@ -18,7 +18,7 @@ from pipeline.extractors.video.probe import Probe, VideoError, clip_of
 _MAX_SHORT_SIDE = 480
 # A long video is copied where that will do. A short one is soon encoded, which also shows any damage at once.
 _MIN_COPIED_SECONDS, _MAX_COPIED_SHORT_SIDE = 60, 1080
-_WRITTEN_MICROSECONDS = re.compile(rb"out_time_us=(\d+)\n")
+_WRITTEN_FRAMES = re.compile(rb"frame=(\d+)\n")  # the times in ffmpeg's report are wrong under -copyts
 _VP9 = {"vcodec": "libvpx-vp9", "deadline": "realtime", "cpu-used": "8", "crf": "32", "b:v": "0"}
 # What browsers play in an MP4, best first. Left to itself, an ffmpeg without libx264 writes MPEG-4, which none plays.
 _ENCODINGS = [
@@ -42,8 +42,8 @@ def write_preview(video: Path, preview: Path, on_progress: Callable[[float], Non
             line = b""
             for byte in report:
                 line = byte if line.endswith(b"\n") else line + byte
-                if written := _WRITTEN_MICROSECONDS.fullmatch(line):
-                    on_progress(min(1, int(written[1]) / 1e6 / clip.duration_seconds))
+                if written := _WRITTEN_FRAMES.fullmatch(line):
+                    on_progress(min(1, int(written[1]) / len(clip.frame_seconds)))
     except VideoError:
         if clip.audio_stream is not None:
             require_decoder(clip.audio_codec, "sound")

@@ -1,5 +1,1 @@
-"""The chat as a web page."""
-
-import os
-
-os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+"""The chat as a web page. The server holds each conversation's state, and the page in `static` only shows it."""

@@ -1,102 +1,83 @@
-"""The server around the page. Videos go through its own two routes; Gradio's routes for files are closed."""
+"""Starting and stopping the server. The models run in the calling thread, where Ctrl-C stops them as in any command."""
 
 import ipaddress
-import re
-import secrets
+import logging
 import signal
 import socket
-import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
-import gradio
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi import FastAPI
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.requests import ClientDisconnect
 
 from pipeline import console
 from pipeline.data.errors import UserError
 from pipeline.data.ffmpeg_tools import require_ffmpeg
-from pipeline.web import page
-from pipeline.web.visits import COOKIE, Visits
+from pipeline.web.conversations import Conversations
+from pipeline.web.intake import Intake
+from pipeline.web.library import Library
+from pipeline.web.loaded_models import LoadedModels
+from pipeline.web.routes import build_app
+from pipeline.web.wording import Explainer
+from pipeline.web.worker import Worker
+from pipeline.workspace import DEFAULT_FOLDER, Workspace, exclusive
 
-_OPEN_PATHS = re.compile(
-    r"/(config|theme\.css|clip|(clip|assets|static|svelte)/.+|gradio_api/(info|queue/join|queue/data|heartbeat/\w+))?"
-)
-_OWN_CONTENT_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
-_MAX_EVENT_BYTES = 100_000
+_GRACE_SECONDS = 1  # for requests that are under way when the server stops
 
 
-def serve(host: str, port: int, max_upload_mb: int, model_options: dict[str, Any]) -> None:
+def serve(host: str, port: int, max_upload_mb: int, share_workspace: bool, model_options: dict[str, Any]) -> None:
     require_ffmpeg()
+    workspace = Workspace(Path(model_options.get("work", DEFAULT_FOLDER)))
+    folder = workspace.root / "conversations"
+    with _listen(host, port) as listener, exclusive(folder, "serving the conversations"):
+        folder.chmod(0o700)  # visitors' videos are not for the machine's other users
+        address, port = listener.getsockname()[:2]
+        shown, is_loopback = f"[{address}]" if ":" in address else address, ipaddress.ip_address(address).is_loopback
+        conversations = Conversations(folder, shares_workspace=is_loopback or share_workspace)
+        explainer = Explainer([workspace.root, Path.home(), Path(model_options.get("weights") or workspace.root)])
+        intake = Intake(conversations, explainer, max_upload_mb)
+        worker = Worker(conversations, LoadedModels(model_options), explainer)
+        library = Library(workspace, model_options) if conversations.shares_workspace else None
+        app = build_app(conversations, intake, worker, library)
+        if is_loopback:  # or another site could point its own name at this port
+            app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", shown])
+        with suppress(KeyboardInterrupt), _signals_as_ctrl_c(), _answering_requests(app, listener), closing(intake):
+            print(f"http://{shown}:{port}", flush=True)
+            console.note("Open that address in a browser. Ctrl-C stops the server.")
+            worker.run()
+    console.note(f"Stopped. The conversations and their videos are kept in {folder}.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}. Pass another --port or --host.") from error
-    address, port = listener.getsockname()[:2]
-    shown = f"[{address}]" if ":" in address else address
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that they too delete the uploads
-        signal.signal(ending, signal.default_int_handler)
-    with listener, tempfile.TemporaryDirectory(prefix="pipeline-uploads-") as folder:
-        visits = Visits(Path(folder))
-        app = _app(visits, max_upload_mb)
-        if ipaddress.ip_address(address).is_loopback:  # or another site could point its own name at this port
-            app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", shown])
-        blocks = page.build(visits, model_options, max_upload_mb)
-        gradio.mount_gradio_app(app, blocks, "", ssr_mode=False, show_error=False, footer_links=[], **page.LOOK)
-        print(f"http://{shown}:{port}", flush=True)
-        console.note("Open that address in a browser. Ctrl-C stops the server and deletes the uploads.")
-        uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)).run([listener])
 
 
-def _app(visits: Visits, max_upload_mb: int) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-
-    @app.middleware("http")
-    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        if not _OPEN_PATHS.fullmatch(request.scope["path"]):
-            return Response(status_code=404)
-        if request.method != "GET" and (COOKIE not in request.cookies or not await _is_plain(request)):
-            return PlainTextResponse("Reload the page.", 403)
-        response = await proceed(request)
-        response.headers["Content-Security-Policy"] = _OWN_CONTENT_ONLY
-        if COOKIE not in request.cookies and request.scope["path"] == "/":
-            response.set_cookie(COOKIE, secrets.token_urlsafe(), httponly=True, samesite="lax")
-        return response
-
-    @app.put("/clip")
-    async def upload(request: Request, name: str) -> Response:
-        visit, size = visits.begin(request.cookies[COOKIE], name[:200]), 0
-        try:
-            with visit.video.open("wb") as file:
-                async for block in request.stream():
-                    if (size := size + file.write(block)) > max_upload_mb * 1e6:
-                        raise UserError(f"That file is over the limit of {max_upload_mb} MB.")
-        except (UserError, ClientDisconnect, OSError) as error:
-            visits.end(visit.token)
-            return PlainTextResponse(str(error), 507 if isinstance(error, OSError) else 413)
-        return PlainTextResponse(visit.token)
-
-    @app.get("/clip/{token}")
-    async def play(request: Request, token: str) -> Response:
-        try:
-            preview = visits.find(token, request.cookies.get(COOKIE)).preview
-        except UserError:
-            return Response(status_code=404)
-        return FileResponse(preview) if preview.exists() else Response(status_code=404)
-
-    return app
+@contextmanager
+def _signals_as_ctrl_c() -> Iterator[None]:
+    with ExitStack() as restore:
+        for ending in (signal.SIGTERM, signal.SIGHUP) if current_thread() is main_thread() else ():
+            if signal.getsignal(ending) == signal.SIG_DFL:  # `nohup` has asked for SIGHUP to be ignored
+                restore.callback(signal.signal, ending, signal.signal(ending, signal.default_int_handler))
+        yield
 
 
-async def _is_plain(request: Request) -> bool:
-    """An upload, or an event of text alone. Gradio would fetch any value that looks like a file or an address."""
-    if request.scope["path"] == "/clip":
-        return True
+@contextmanager
+def _answering_requests(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(app, log_level="error", lifespan="off", timeout_graceful_shutdown=_GRACE_SECONDS)
+    server = uvicorn.Server(config)
+    thread = Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
     try:
-        is_small = int(request.headers["content-length"]) <= _MAX_EVENT_BYTES
-        return is_small and all(isinstance(value, str | None) for value in (await request.json())["data"])
-    except (ValueError, LookupError, TypeError):
-        return False
+        yield
+    finally:
+        # It would print a traceback for each request that it cuts off. The page sends those again.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
+        server.should_exit = True
+        thread.join()

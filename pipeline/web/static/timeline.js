@@ -1,0 +1,102 @@
+// Scenes, speech and sounds under the player, on one scale of time.
+
+import { addressOf, request } from "./connection.js";
+import { $, element, fill, frameOf, setText, showActivity, showProblem } from "./dom.js";
+import { clock, seek, seekButton, spanOf } from "./times.js";
+
+const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
+const MAX_TICKS = 7;
+const MIN_PICTURED_SHARE = 1 / 30; // a shorter scene is too narrow to show a frame in
+const MAX_SOUND_ROWS = 3;
+const EMPTY = { scenes: [], speech: [], sounds: null, screen_text: [], is_complete: false };
+
+let shown = { id: null, key: null, timeline: EMPTY, duration: 1 };
+
+// Fetches the timeline if the conversation's state says that it has changed.
+export async function fetchTimeline(conversation) {
+  const { id, timeline: { key }, duration_seconds: duration } = conversation;
+  if (conversation.video !== "accepted" || (shown.id === id && shown.key === key)) return;
+  shown = { id, key, duration, timeline: await request("GET", `${addressOf(id)}/timeline`) };
+}
+
+export function showTimeline(conversation) {
+  $("#timeline").hidden = conversation?.video !== "accepted" || shown.id !== conversation.id;
+  if ($("#timeline").hidden) return;
+  const { id, key, timeline } = shown;
+  const { activity, problem } = conversation.timeline;
+  const toCome = timeline.is_complete ? null : problem || conversation.problem ? "Not made" : "Not ready yet";
+  fill($("#lanes"), [id, key, toCome], () => [
+    lane("Scenes", "scenes", [timeline.scenes], toCome),
+    lane("Speech", "speech", [timeline.speech], toCome ?? "Nobody speaks"),
+    lane("Sounds", "sounds", soundRows(timeline.sounds ?? []), toCome ?? noSounds(timeline)),
+    timeline.screen_text.length > 0 && lane("Text", "text", [timeline.screen_text]),
+    ruler(),
+  ]);
+  const heard = [...timeline.speech, ...(timeline.sounds ?? [])].sort((a, b) => a.start_seconds - b.start_seconds);
+  $("#transcript").hidden = !heard.length;
+  fill($("#transcript ol"), [id, key], () => heard.map(transcriptLine));
+  showActivity($("#timeline-activity"), timeline.is_complete ? null : activity);
+  showProblem($("#timeline-problem"), problem && !timeline.is_complete && `There is no timeline, but you can still ask.\n${problem}`);
+  followPlayer();
+}
+
+function noSounds({ sounds }) {
+  return sounds ? "No other sounds" : "The model that names sounds is not available";
+}
+
+function lane(title, kind, rows, whenEmpty) {
+  const tracks = rows.some((row) => row.length)
+    ? rows.map((row) => element("div", { className: "track" }, ...row.map((moment) => block(kind, moment))))
+    : [element("div", { className: "track note" }, whenEmpty)];
+  return element("div", { className: `lane ${kind}` }, element("span", {}, title), element("div", {}, ...tracks));
+}
+
+function block(kind, moment) {
+  const share = (moment.end_seconds - moment.start_seconds) / shown.duration;
+  const title = `${spanOf(moment)} ${moment.text}`.trim();
+  const content = kind === "scenes" ? share >= MIN_PICTURED_SHARE && frameOf(addressOf(shown.id), moment) : moment.text;
+  const button = seekButton(moment.start_seconds, { title, ariaLabel: title }, content);
+  Object.assign(button.style, { left: percent(moment.start_seconds / shown.duration), width: percent(share) });
+  return button;
+}
+
+// Sounds that are heard together go in rows of their own, as far as there are rows.
+function soundRows(sounds) {
+  const rows = [];
+  for (const sound of [...sounds].sort((a, b) => a.start_seconds - b.start_seconds)) {
+    const free = rows.find((row) => row.at(-1).end_seconds <= sound.start_seconds);
+    if (free || rows.length === MAX_SOUND_ROWS) (free ?? rows.at(-1)).push(sound);
+    else rows.push([sound]);
+  }
+  return rows;
+}
+
+function ruler() {
+  const step = TICK_SECONDS.find((seconds) => shown.duration / seconds <= MAX_TICKS) ?? TICK_SECONDS.at(-1);
+  const track = element("div", { className: "ticks note" }, element("i", { id: "playhead" }));
+  for (let seconds = 0; seconds < 0.93 * shown.duration; seconds += step) { // a later label would stick out
+    track.appendChild(element("span", {}, clock(seconds))).style.left = percent(seconds / shown.duration);
+  }
+  track.onclick = ({ clientX }) => {
+    const { left, width } = track.getBoundingClientRect();
+    seek(((clientX - left) / width) * shown.duration);
+  };
+  return element("div", { className: "lane" }, element("span"), track);
+}
+
+function transcriptLine(moment) {
+  const time = seekButton(moment.start_seconds, { className: "time" }, clock(moment.start_seconds));
+  return element("li", {}, time, " ", wordsOf(moment));
+}
+
+const wordsOf = (moment) => (moment.source === "sound" ? `[${moment.text}]` : moment.text);
+const percent = (share) => `${100 * Math.min(1, share)}%`;
+
+function followPlayer() {
+  const [seconds, { scenes, speech, sounds }] = [$("#player").currentTime, shown.timeline];
+  $("#lanes").style.setProperty("--played", Math.min(1, seconds / shown.duration));
+  const isNow = (moment) => moment.text && moment.start_seconds <= seconds && seconds < moment.end_seconds;
+  setText($("#now"), [...speech, ...(sounds ?? []), ...scenes].filter(isNow).map(wordsOf).join(" "));
+}
+
+$("#player").addEventListener("timeupdate", followPlayer);
