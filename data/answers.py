@@ -63,7 +63,7 @@ def answer_file_bytes(path: Path, entries: Sequence[dict[str, Any]], generated_w
     """CSV, TSV or JSON Lines, with a record for each answer, or else the challenge's JSON: by the file's extension."""
     records = [
         {"video": entry["image_id"], "turn": entry["turn"], "question": "", **entry["dialog"][-1]}
-        | {key: entry[key] for key in ["written_caption"] if key in entry}
+        | {key: entry[key] for key in ["written_caption", "moments"] if key in entry}
         for entry in entries
     ]
     if delimiter := DELIMITERS.get(path.suffix.lower()):

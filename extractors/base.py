@@ -33,6 +33,7 @@ class Extractor(ABC):
     weights: Sequence[WeightSource] = ()
     requires: str | None = None  # a module that the default install lacks
     needs_frames = True  # false for sound alone, so that no frame is decoded
+    needs_sharp_frames = False  # whether it reads a window's `sharp_frames`
     cpu_batch, gpu_batch = 1, 1  # windows at once
     takes_arrays = True  # windows of any sizes, as a list; if false, stacked into one tensor on the device
     gpu_variant: "Extractor | None" = None  # another way to the same track, for a GPU

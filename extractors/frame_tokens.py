@@ -41,11 +41,16 @@ class FrameTokens(Extractor):
 
 
 class FrameEncoder:
-    def __init__(self, name: str, revision: str | None, device: Device) -> None:
-        from pipeline.data.packed_weights import ENCODING, pack_linear_layers
+    def __init__(self, name: str, revision: str | None, device: Device, is_exact: bool = True) -> None:
+        """Tokens that are not stored need not be exact, so they are computed in bfloat16 where that is quicker."""
+        import torch
+
+        from pipeline.data.packed_weights import ENCODING, is_bfloat16_cpu, pack_linear_layers
 
         self.processor, self.template, self.model = load_pretrained(name, "--vision-model", _read_vision_side, revision)
-        pack_linear_layers(self.model.to(device), ENCODING)
+        is_narrow = not is_exact and is_bfloat16_cpu(device)
+        self.model.to(device, torch.bfloat16 if is_narrow else torch.float32)
+        pack_linear_layers(self.model, ENCODING, "" if is_narrow else None)
 
     def rows(self, pictures: Pictures, duration_seconds: float) -> np.ndarray:
         import torch
@@ -53,7 +58,8 @@ class FrameEncoder:
         given: dict[str, Any] = {}
         hook = self.model.get_decoder().register_forward_pre_hook(lambda *call: given.update(call[2]), with_kwargs=True)
         with hook, quiet_transformers(), torch.inference_mode():
-            self.model.base_model(**self._inputs(pictures, duration_seconds).to(self.model.device), use_cache=False)
+            inputs = self._inputs(pictures, duration_seconds).to(self.model.device, self.model.dtype)
+            self.model.base_model(**inputs, use_cache=False)
             columns = [embeddings := given["inputs_embeds"][0]]
             if (positions := given.get("position_ids")) is not None and positions.ndim == 3:
                 # Only distances matter to rotary attention. So the positions are moved to end where plain ones would.

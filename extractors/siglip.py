@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.errors import UserError
+from pipeline.data.features import FeatureSet
 from pipeline.data.hub import quiet_transformers
 from pipeline.extractors.base import Device
 from pipeline.extractors.encoder import ImageEncoder
@@ -26,6 +27,11 @@ class Siglip2(ImageEncoder):
         ),
     )
     bfloat16_layers = r"vision_model\.encoder\.layers\.([3-9]|1\d)\."  # the first three would move a row by up to 2%
+
+
+def has_text_side(feature_set: FeatureSet) -> bool:
+    """Whether its rgb rows are SigLIP2's, and so can be matched with words."""
+    return not feature_set.imported and any(spec.extractor == Siglip2.name for spec in feature_set.streams.values())
 
 
 class TextEncoder:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from pipeline.data import hub
+from pipeline.data.cache import cache_folder
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
 from pipeline.data.files import file_sha256, key_of, remove_partials, replacing, write_bytes
@@ -31,6 +31,7 @@ class PublishedFile:
     sha256: str = ""
     git_blob: str = ""
     validate: Callable[[Path], bool] | None = None
+    timeout_seconds: float | None = None  # by default, the hub's
 
     def __post_init__(self) -> None:
         if not (self.sha256 or self.git_blob or self.validate):
@@ -87,11 +88,8 @@ class WeightFinder:
 
     def find(self, source: WeightSource, folder: Path | None, sha256: str | None = None) -> HashedFile:
         """The file in `folder`, else the publisher's. With `sha256`, that very file, wherever it was seen."""
-        places = [folder.absolute() / source.name] if folder else []
-        places += [Path(file.path) for file in self.known.values() if file.sha256 == sha256]
-        for place in places:
-            if place.is_file() and sha256 in (None, self.hashed(place).sha256):
-                return self.hashed(place)
+        if file := self.find_here(source, folder, sha256):
+            return file
         if not (path := self._from_its_source(source)):
             return _NOT_DOWNLOADED
         if sha256 not in (None, self.hashed(path).sha256):
@@ -100,6 +98,14 @@ class WeightFinder:
                 "not the published one.\nPass --weights DIR with the folder that holds it."
             )
         return self.hashed(path)
+
+    def find_here(self, source: WeightSource, folder: Path | None, sha256: str | None = None) -> HashedFile | None:
+        """Likewise, without a download."""
+        places = [folder.absolute() / source.name] if folder else []
+        places += [Path(file.path) for file in self.known.values() if file.sha256 == sha256]
+        places += [cache_folder() / source.name] if sha256 else []
+        files = (self.hashed(place) for place in places if place.is_file())
+        return next((file for file in files if sha256 in (None, file.sha256)), None)
 
     def model_files(self, name: str, revision: str | None = None) -> list[HashedFile]:
         """The settings and weights of a model that a user names. Empty, if it has no processor for pictures."""
@@ -145,7 +151,8 @@ class WeightFinder:
             ) from error
 
     def _from_publisher(self, source: PublishedFile) -> Path | None:
-        path = user_cache_path("video-dialogue-pipeline", ensure_exists=True) / source.name
+        path = cache_folder() / source.name
+        path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.parent / ".lock"):
             # A record names a cached file's source, and its SHA-256 as it passed the check, so that any change shows.
             origin = key_of([source.url, source.sha256, source.git_blob])
@@ -172,7 +179,8 @@ class WeightFinder:
 
     def _download(self, source: PublishedFile, path: Path) -> None:
         """torch.hub's downloader has no timeout, and knows no other check than SHA-256."""
-        with urllib.request.urlopen(source.url, timeout=hub.TIMEOUT_SECONDS) as response, replacing(path) as partial:
+        timeout = source.timeout_seconds or hub.TIMEOUT_SECONDS
+        with urllib.request.urlopen(source.url, timeout=timeout) as response, replacing(path) as partial:
             size = response.length or 0
             with partial.open("wb") as file, self.show_download(source.name, size) as advance:
                 while block := response.read(1 << 18):

@@ -1,6 +1,6 @@
 """Beam search, greedy search and nucleus sampling, batched, over a KV cache."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from operator import eq
@@ -104,10 +104,19 @@ def decode(
     eos: int,
     settings: DecodeSettings,
     kv_cache: KvCache | None = None,
+    on_tokens: Callable[[list[int]], object] | None = None,
 ) -> list[Decoded]:
-    """For each prompt, from 1 to `max_tokens` tokens."""
-    search = _beam_search if settings.method == "beam" else _single_path
-    return search(_Continuations(network, prompts, kv_cache), prompts, eos, settings)
+    """For each prompt, from 1 to `max_tokens` tokens. `on_tokens` gets the first one's so far, if they are settled."""
+    state = _Continuations(network, prompts, kv_cache)
+    if settings.method == "beam":
+        return _beam_search(state, prompts, eos, settings)
+    return _single_path(state, prompts, eos, settings, on_tokens)
+
+
+@torch.inference_mode()
+def next_token_scores(network: DialogueNetwork, prompt: Tree, kv_cache: KvCache | None = None) -> torch.Tensor:
+    """Log-probabilities, [vocabulary]."""
+    return _Continuations(network, [prompt], kv_cache).log_probabilities()[0, 0]
 
 
 def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[Decoded]:
@@ -139,7 +148,13 @@ def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, setti
     return answers
 
 
-def _single_path(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[Decoded]:
+def _single_path(
+    state: _Continuations,
+    prompts: Sequence[Tree],
+    eos: int,
+    settings: DecodeSettings,
+    on_tokens: Callable[[list[int]], object] | None,
+) -> list[Decoded]:
     answers = [Decoded() for _ in prompts]
     # Each prompt has its own draws, so they do not depend on what else is in the batch.
     randoms = [np.random.default_rng([settings.seed, *map(abs, prompt.tokens)]) for prompt in prompts]
@@ -160,6 +175,8 @@ def _single_path(state: _Continuations, prompts: Sequence[Tree], eos: int, setti
                 answers[index].is_cut_off = True
         if length == settings.max_tokens or not keep.any():
             break
+        if on_tokens:
+            on_tokens(answers[0].tokens)
         state.extend(keep, torch.zeros_like(tokens)[:, None], tokens[:, None])
     return answers
 

@@ -9,7 +9,8 @@ import torch
 
 from pipeline.data.dialogues import Turn
 from pipeline.data.errors import UserError
-from pipeline.models.decoding import KvCache, decode
+from pipeline.models.conversation import OnText
+from pipeline.models.decoding import KvCache, decode, next_token_scores
 from pipeline.models.losses import target_losses
 from pipeline.models.model import DialogueModel
 from pipeline.models.packing import group_by_size, merge
@@ -29,7 +30,6 @@ class Question:
     history: Sequence[Turn]
     text: str
     options: Sequence[str] = ()
-    instructions: str = ""  # what the model reads after the caption
 
     @property
     def row_count(self) -> int:
@@ -37,7 +37,11 @@ class Question:
 
 
 def answer(
-    model: DialogueModel, questions: Sequence[Question], settings: DecodeSettings, kv_cache: KvCache | None = None
+    model: DialogueModel,
+    questions: Sequence[Question],
+    settings: DecodeSettings,
+    kv_cache: KvCache | None = None,
+    on_text: OnText | None = None,
 ) -> list[str]:
     """The answers, in the style of the training text; for a question with options, the likeliest as it is spelt.
 
@@ -45,14 +49,11 @@ def answer(
     """
     arrays = {id(question.rows): question.rows for question in questions}
     fitted = {key: None if rows is None else model.fitted_rows(rows) for key, rows in arrays.items()}
-    captions = ("\n".join(filter(None, [question.caption, question.instructions])) for question in questions)
-    questions = [
-        replace(q, rows=fitted[id(q.rows)], caption=caption, history=recent(q.history, model.card.settings.history))
-        for q, caption in zip(questions, captions, strict=True)
-    ]
+    turns = model.card.settings.history
+    questions = [replace(q, rows=fitted[id(q.rows)], history=recent(q.history, turns)) for q in questions]
     free = [question for question in questions if not question.options]
     prompts = [model.builder.prompt(q.row_count, q.caption, q.history, q.text) for q in free]
-    written = iter(_continue(model, prompts, [question.rows for question in free], settings, kv_cache))
+    written = iter(_continue(model, prompts, [question.rows for question in free], settings, kv_cache, on_text))
     scores = iter(option_scores(model, [question for question in questions if question.options]))
     return [q.options[int(next(scores).argmax())] if q.options else next(written) for q in questions]
 
@@ -91,6 +92,15 @@ def option_likelihoods(model: DialogueModel, questions: Sequence[Question]) -> l
     return list(torch.stack([-part.mean() for part in by_option]).split([len(q.options) for q in questions]))
 
 
+def first_word_scores(
+    model: DialogueModel, question: Question, words: Sequence[str], kv_cache: KvCache | None = None
+) -> list[float]:
+    """The log-probability that the answer begins with each word's first token. The rows must be fitted."""
+    prompt = model.builder.prompt(question.row_count, question.caption, question.history, question.text)
+    scores = next_token_scores(model.network, merge([prompt], question.rows)[0], kv_cache)
+    return [float(scores[model.builder.words(word)[0]]) for word in words]
+
+
 def write_captions(model: DialogueModel, videos: Sequence[np.ndarray]) -> list[str]:
     if "clm" not in model.card.settings.tasks:
         raise UserError("This model has not learnt to write captions. Train one with --tasks rlm,clm.")
@@ -105,14 +115,17 @@ def _continue(
     videos: Sequence[np.ndarray | None],
     settings: DecodeSettings,
     kv_cache: KvCache | None = None,
+    on_text: OnText | None = None,
 ) -> list[str]:
+    on_tokens = (lambda tokens: on_text(model.builder.reply(tokens, False))) if on_text else None
     settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, model.builder.answer_room)})
     trees = [merge([prompt], rows)[0] for prompt, rows in zip(prompts, videos, strict=True)]
     usual_tokens = min(settings.max_tokens, _USUAL_ANSWER_TOKENS)
     growth = usual_tokens * (settings.beams if settings.method == "beam" else 1)
     texts = [""] * len(trees)
     for group in group_by_size([len(tree) + growth for tree in trees], _BATCH_POSITIONS):
-        written = decode(model.network, [trees[index] for index in group], model.builder.eos, settings, kv_cache)
+        batch = [trees[index] for index in group]
+        written = decode(model.network, batch, model.builder.eos, settings, kv_cache, on_tokens)
         for index, decoded in zip(group, written, strict=True):
             texts[index] = model.builder.reply(decoded.tokens, decoded.is_cut_off)
     return texts

@@ -6,10 +6,9 @@ Options have the flags' names. A mistake in the input raises `UserError`. Nothin
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pipeline import console
-from pipeline.catalogue.lookup import videos_of
 from pipeline.catalogue.update import add_to_catalogue, find_videos, hashed_videos
 from pipeline.config import Recipe, read_recipe, validated
 from pipeline.console import progress_to, show_progress
@@ -18,6 +17,7 @@ from pipeline.data.errors import UserError, name_some
 from pipeline.data.features import FRAMES, STREAMS, Features
 from pipeline.data.store import StoredFeatures
 from pipeline.data.subtitles import SubtitleFormat
+from pipeline.data.timeline import Moment
 from pipeline.executors.executor import Executor
 from pipeline.extractors.base import RowExtractor
 from pipeline.extractors.registry import register_extractor
@@ -25,6 +25,7 @@ from pipeline.extractors.video.windows import Window
 from pipeline.extractors.weights import HubModel, PublishedFile
 from pipeline.extras import require_extra
 from pipeline.model_choice import find_model, is_starter, model_choices, usable_runs
+from pipeline.models.conversation import Conversation
 from pipeline.models.distributed import process_group
 from pipeline.scoring.metrics import NO_JAVA, has_java
 from pipeline.stages import dry_run as dry_run_stage
@@ -33,27 +34,28 @@ from pipeline.stages import export as export_stage
 from pipeline.stages import extract as extract_stage
 from pipeline.stages import generate as generate_stage
 from pipeline.stages import importing, tables
+from pipeline.stages import search as search_stage
 from pipeline.stages import status as status_stage
 from pipeline.stages import train as train_stage
 from pipeline.stages.chat import CaptionSource, Model
 from pipeline.stages.evaluate import Rules
 from pipeline.stages.run import Inputs, run_experiment, score_model
+from pipeline.stages.search import SearchIndex
+from pipeline.stages.starter import Time
+from pipeline.stages.survey import survey
 from pipeline.stages.train import Sources
 from pipeline.tracks.choice import FeatureOptions, choose_features, frame_features, listed, text_tracks
 from pipeline.tracks.decoder_upgrade import note_wrong_rows
 from pipeline.tracks.extraction import Extraction
-from pipeline.training.dialogues import seen_in_training
+from pipeline.tracks.timelines import Timelines
 from pipeline.training.runs import DEFAULT_RUN, Run
 from pipeline.workspace import DEFAULT_FOLDER, Workspace
 
-if TYPE_CHECKING:
-    from pipeline.models.conversation import Conversation
-
 __all__ = [
-    "Features", "HubModel", "Model", "PublishedFile", "RowExtractor", "StoredFeatures", "UserError", "Window",
+    "Features", "HubModel", "Model", "Moment", "PublishedFile", "RowExtractor", "StoredFeatures", "UserError", "Window",
     "chat", "demo", "describe", "evaluate", "export", "extract", "extract_features", "generate", "import_features",
-    "list_models", "load_model", "open_features", "progress_to", "register_extractor", "run", "serve", "show_progress",
-    "status", "train",
+    "list_models", "load_model", "open_features", "open_index", "progress_to", "register_extractor", "run", "search",
+    "serve", "show_progress", "status", "train",
 ]  # fmt: skip
 
 Report = dict[str, Any]
@@ -247,15 +249,44 @@ def load_model(
     return Model(workspace, folder, texts, settings, _path(weights), device)
 
 
-def chat(video: PathLike | None = None, caption: str = "", **options: Any) -> "Conversation":
+def chat(
+    video: PathLike | None = None, caption: str = "", *, start: Time = None, end: Time = None, **options: Any
+) -> Conversation:
     """A conversation to `ask` in. It takes the options of `load_model`."""
-    return load_model(about=video, **options).talk_about(video, caption)
+    return load_model(about=video, **options).talk_about(video, caption, start, end)
+
+
+def open_index(
+    videos: PathLike | None = None,
+    *,
+    weights: PathLike | None = None,
+    speech_model: str | None = None,
+    language: str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    work: PathLike = DEFAULT_FOLDER,
+    device: str | None = None,
+) -> SearchIndex:
+    """An index to `search` many times: of `videos`, whose new ones are indexed first, or of the whole workspace."""
+    workspace = Workspace(Path(work))
+    texts = text_tracks(workspace, None, speech_model, language)
+    timelines = Timelines(workspace, texts, _path(weights), Executor(device, workers, ray))
+    return search_stage.open_index(timelines, _path(videos))
+
+
+def search(
+    text: str, videos: PathLike | None = None, *, top: int = 10, per_video: int = 1, **options: Any
+) -> list[Report]:
+    """It takes the options of `open_index`. Videos that fail are left out, and named in that index's `failures`."""
+    search_stage.require_query(text)
+    return open_index(videos, **options).search(text, top, per_video)
 
 
 def generate(
-    dialogs: PathLike,
-    output: PathLike,
+    dialogs: PathLike | None = None,
+    output: PathLike | None = None,
     *,
+    question: Sequence[str] | str = (),
     config: PathLike | None = None,
     videos: PathLike | None = None,
     captions: CaptionSource | None = None,
@@ -265,25 +296,20 @@ def generate(
     overwrite: bool = False,
     **options: Any,
 ) -> Report:
-    """It takes the options of `load_model`."""
-    model = load_model(about=dialogs, **read_recipe(config).decode | options)
-    if not (model.folder or options.get("run")):  # hours of the starter's answers are no stand-in for a trained run's
-        raise UserError(
-            f"There is no trained model for these questions in {model.workspace.root}.\n"
-            f"Run `{model.workspace.train_command()}` after `extract`, or name one with --run, such as --run starter."
+    """Answers a file's questions, or one or more `question`s about all `videos`. It takes `load_model`'s options."""
+    if not output or bool(dialogs) == bool(question) or (question and not videos):
+        raise UserError("Pass --output, with --dialogs FILE or with --videos DIR and --question TEXT.")
+    if question and (captions or shuffle_videos or answers_only or every_turn is not None):
+        raise UserError("--captions, --shuffle-videos, --every-turn and --answers-only go with --dialogs.")
+    model = load_model(about=dialogs or videos, **read_recipe(config).decode | options)
+    if not dialogs:
+        return survey(
+            model, Path(videos or ""), [question] if isinstance(question, str) else question, Path(output), overwrite
         )
-    if videos:
-        add_to_catalogue(model.workspace, Path(videos))
-    questions = generate_stage.choose_questions(Path(dialogs), model.card.settings.history > 0, every_turn)
-    if (feature_set := model.card.feature_set) and not (
-        model.card.reads_frames or feature_set.key in model.workspace.feature_sets()
-    ):
-        model.workspace.store(feature_set).register()  # so that `extract --features KEY` knows a model's from elsewhere
-    found = videos_of(model.workspace, feature_set, questions)
     chosen = generate_stage.GenerateOptions(captions, shuffle_videos, answers_only, overwrite)
-    generate_stage.generate(model, questions, found, Path(output), chosen)
-    seen = seen_in_training(Run(model.folder.parent).readable_record() if model.folder else None, questions, found)
-    return {"output": str(output), "answers": len(questions), "model": model.name, "videos_seen_in_training": seen}
+    return generate_stage.answer_file(
+        model, Path(dialogs), _path(videos), Path(output), every_turn, chosen, options.get("run")
+    )
 
 
 def evaluate(
@@ -357,12 +383,15 @@ def run(
     return report | {"failures": failures}
 
 
-def serve(host: str = "127.0.0.1", port: int = 7860, max_upload: int = 500, **options: Any) -> None:
+def serve(
+    host: str = "127.0.0.1", port: int = 7860, max_upload: int = 500, share_workspace: bool = False, **options: Any
+) -> None:
     """Until it is interrupted. It takes the options of `load_model`, except `run`."""
-    require_extra("gradio", "The page")
+    for module in ("fastapi", "uvicorn"):
+        require_extra(module, "The page")
     from pipeline.web import server
 
-    server.serve(host, port, max_upload, options)
+    server.serve(host, port, max_upload, share_workspace, options)
 
 
 def demo(*, work: PathLike = DEFAULT_FOLDER, device: str | None = None) -> Report:

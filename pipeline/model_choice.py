@@ -24,7 +24,7 @@ def usable_runs(workspace: Workspace, subject: Path | None = None) -> list[Run]:
 def model_choices(workspace: Workspace) -> dict[str, str]:
     usable = {run.name: f"The run {run.describe()} answers." for run in usable_runs(workspace)}
     others = {run.name: f"The run {run.describe()} answers." for run in all_runs(workspace) if run.has_model()}
-    return usable | {STARTER: "The pretrained starter model answers, and is often wrong."} | others
+    return usable | {STARTER: "The pretrained starter model answers."} | others
 
 
 def is_starter(workspace: Workspace, name: str | None) -> bool:

@@ -38,6 +38,7 @@ class Memory(Document):
     vision_model: str | None = None
     speech_model: str | None = None
     language: str | None = None  # of the last transcripts, for `status` and `export`
+    sound_model_failed_at: float = 0  # when its download last did, in seconds since 1970
 
 
 def folder_name(name: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.features import Windowing
-from pipeline.extractors.video.decoding import read_frames
+from pipeline.extractors.video.decoding import read_frames, resized
 from pipeline.extractors.video.probe import Probe
 from pipeline.extractors.video.sound import Sound
 from pipeline.extractors.video.windows import SAMPLE_RATE, Window, frame_count, row_times, window_starts
@@ -17,7 +17,7 @@ _SOUND_MARGIN_SECONDS = 2  # a sound patch may reach this far before its window
 
 
 def sliding_windows(
-    clip: Probe, windowing: Windowing, with_frames: bool = True, threads: int = 1
+    clip: Probe, windowing: Windowing, with_frames: bool = True, threads: int = 1, sharp: bool = False
 ) -> Generator[Window, None, None]:
     if windowing.decoder_version == 1:
         clip = replace(clip, untagged_hd=False)  # BT.601, like the rows that the set already has
@@ -25,13 +25,13 @@ def sliding_windows(
     times = row_times(clip.duration_seconds, windowing)
     held: deque[np.ndarray] = deque(maxlen=windowing.window + 1)
     taken = 0
-    with closing(read_frames(clip, windowing.fps)) as frames, closing(Sound(clip)) as sound:
+    with closing(read_frames(clip, windowing.fps, sharp)) as frames, closing(Sound(clip)) as sound:
         for first, (start_seconds, end_seconds) in zip(starts, times, strict=True):
             while with_frames and taken <= first + windowing.window:
                 frame = next(frames, None)
                 held.append(held[-1] if frame is None else frame)
                 taken += 1
             sound.forget_before(int((start_seconds - _SOUND_MARGIN_SECONDS) * SAMPLE_RATE))
-            yield Window(
-                windowing, start_seconds, end_seconds, first, list(held), sound, clip.duration_seconds, threads
-            )
+            usual = [resized(frame, clip) for frame in held] if sharp else list(held)
+            window = Window(windowing, start_seconds, end_seconds, first, usual, sound, clip.duration_seconds, threads)
+            yield replace(window, sharp_frames=list(held)) if sharp else window

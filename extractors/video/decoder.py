@@ -64,7 +64,8 @@ def start_decoder(threads: int) -> Callable[[Sequence[Job]], Iterator[tuple[int,
                     f"it has {len(times):,} windows, and the limit is {MAX_ROWS:,}. Pass a longer --stride"
                 )
             needs_frames = any(extractor.needs_frames for extractor in extractors.values())
-            with closing(sliding_windows(clip, job.windowing, needs_frames, threads)) as windows:
+            is_sharp = any(extractor.needs_sharp_frames for extractor in extractors.values())
+            with closing(sliding_windows(clip, job.windowing, needs_frames, threads, is_sharp)) as windows:
                 for done, window in enumerate(windows, start=1):
                     inputs = {name: _prepared(extractor, window) for name, extractor in extractors.items()}
                     yield Progress(done / len(times), window.end_seconds, inputs)

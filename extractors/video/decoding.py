@@ -23,22 +23,27 @@ _MAX_COPIED_BYTES = 32 << 20  # of a file that is held in memory
 _LOST_END_SECONDS = 0.25  # a recording that was stopped may end in a few frames that cannot be decoded
 
 
-def read_frames(clip: Probe, fps: float) -> Generator[np.ndarray, None, None]:
-    """What a player shows at each tick of the clock: uint8 RGB [H, W, 3], with the short side at 256."""
+def read_frames(clip: Probe, fps: float, sharp: bool = False) -> Generator[np.ndarray, None, None]:
+    """What a player shows at each tick of the clock: uint8 RGB [H, W, 3].
+
+    The short side is 256; or, if `sharp`, the video's own up to 512.
+    """
     count, done = frame_count(clip.duration_seconds, fps), 0
     if clip.decord_keyframes is not None:
         try:
-            for frame in decord_frames(clip, clip.decord_keyframes, count, fps):
+            for frame in decord_frames(clip, clip.decord_keyframes, count, fps, sharp):
                 yield frame
                 done += 1
         except (RuntimeError, decord.DECORDError, VideoError):
             pass  # ffmpeg knows more codecs, and carries on from the same tick
     if done < count:
-        with closing(ffmpeg_frames(clip, count, fps)) as frames:
+        with closing(ffmpeg_frames(clip, count, fps, sharp)) as frames:
             yield from islice(frames, done, None)
 
 
-def decord_frames(clip: Probe, keyframes: np.ndarray, count: int, fps: float) -> Iterator[np.ndarray]:
+def decord_frames(
+    clip: Probe, keyframes: np.ndarray, count: int, fps: float, sharp: bool = False
+) -> Iterator[np.ndarray]:
     width, height = _decoded_size(clip)
     file = _tagged_bt709(clip) if clip.untagged_hd else str(clip.path)
     if file is None:
@@ -56,7 +61,7 @@ def decord_frames(clip: Probe, keyframes: np.ndarray, count: int, fps: float) ->
         for index in range(first, end):
             frame = reader.next()
             if repeats[index]:
-                block.append(repeat(_resized(frame.asnumpy(), clip), repeats[index]))
+                block.append(repeat(frame.asnumpy() if sharp else resized(frame.asnumpy(), clip), repeats[index]))
         # Decord decodes ahead without limit while we are busy elsewhere. Only a seek stops that.
         reader.seek(0)
         yield from chain.from_iterable(block)
@@ -72,7 +77,7 @@ def _tagged_bt709(clip: Probe) -> BytesIO | None:
     return BytesIO(b"".join(piped([copy], _MAX_COPIED_BYTES, "picture", clip.video_codec)))
 
 
-def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, None, None]:
+def ffmpeg_frames(clip: Probe, count: int, fps: float, sharp: bool = False) -> Generator[np.ndarray, None, None]:
     width, height = _decoded_size(clip)
     stream = source(clip)[str(clip.video_stream)]
     if clip.interlaced:
@@ -92,7 +97,8 @@ def ffmpeg_frames(clip: Probe, count: int, fps: float) -> Generator[np.ndarray, 
     )
     frame, done = None, 0
     for block in piped([timed, gapless], width * height * 3, "picture", clip.video_codec):
-        frame = _resized(np.frombuffer(block, np.uint8).reshape(height, width, 3), clip)
+        frame = np.frombuffer(block, np.uint8).reshape(height, width, 3)
+        frame = frame if sharp else resized(frame, clip)
         yield frame
         done += 1
     if frame is None or done / fps < clip.frame_seconds[-1] - max(_LOST_END_SECONDS, 1 / fps):
@@ -110,5 +116,5 @@ def _decoded_size(clip: Probe) -> tuple[int, int]:
     return (width + width % 2, height + height % 2) if clip.hdr_tags else (width, height)
 
 
-def _resized(frame: np.ndarray, clip: Probe) -> np.ndarray:
+def resized(frame: np.ndarray, clip: Probe) -> np.ndarray:
     return cv2.resize(frame, _size_with_short_side(clip, SHORT_SIDE), interpolation=cv2.INTER_LINEAR)

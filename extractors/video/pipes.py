@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -29,7 +29,7 @@ def scaled_picture(stream: Any, clip: Probe, width: int, height: int) -> Any:
     return stream.filter("scale", width, height, flags="bilinear")
 
 
-def piped(outputs: Sequence[Any], block_bytes: int, what: str, codec: str) -> Iterator[bytes]:
+def piped(outputs: Sequence[Any], block_bytes: int, what: str, codec: str) -> Generator[bytes, None, None]:
     """Each output is a process that reads the one before."""
     with tempfile.TemporaryFile() as log, ExitStack() as stack:
         processes, pipe = [], None

@@ -1,6 +1,7 @@
 """Windows, and every conversion between seconds, frames, samples and rows. Frame `k` is shown at `k / fps` seconds."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ class Window:
     sound: "Sound"
     clip_seconds: float = 0.0
     threads: int = 1  # that its preparation may use
+    sharp_frames: Sequence[np.ndarray] = ()  # `frames` with a short side of up to 512, for an extractor that asks
 
     @property
     def is_last(self) -> bool:

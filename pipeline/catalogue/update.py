@@ -27,7 +27,7 @@ def find_videos(videos: Path) -> FoundVideos:
     """For `--videos`, as a folder or as one file."""
     if not videos.exists():
         raise UserError(f"There is no file or folder {videos}. Check the path after --videos.")
-    folder = videos.resolve() if videos.is_dir() else videos.parent.resolve()
+    folder = _folder_of(videos)
     if not (paths := list(files_under(folder, VIDEO_SUFFIXES)) if videos.is_dir() else [folder / videos.name]):
         raise UserError(f"There are no videos under {videos}. Looked for {' '.join(sorted(VIDEO_SUFFIXES))}.")
     require_ffmpeg()
@@ -42,10 +42,20 @@ def hashed_videos(workspace: Workspace, videos: Iterable[Path]) -> list[HashedFi
 
 def add_to_catalogue(workspace: Workspace, videos: Path) -> None:
     """Without extracting anything, for a model that makes its own tracks."""
+    catalogued(workspace, videos)
+    workspace.remember_videos(_folder_of(videos))
+
+
+def catalogued(workspace: Workspace, videos: Path) -> tuple[dict[str, Entry], dict[str, str]]:
+    """Adds a folder or one file. Returns its videos by id, and by path why any file cannot be read."""
     found = find_videos(videos)
     with exclusive(workspace.features, "storing features"):
-        CatalogueUpdate(workspace, overwrite=False).add_videos(found)
-    workspace.remember_videos(found.folder)
+        update = CatalogueUpdate(workspace, overwrite=False)
+        return update.add_videos(found), update.failures
+
+
+def _folder_of(videos: Path) -> Path:
+    return videos.resolve() if videos.is_dir() else videos.parent.resolve()
 
 
 class CatalogueUpdate:

@@ -14,6 +14,7 @@ from pipeline.cli.options import REQUIRED, file, folder, option
 from pipeline.cli.registration import command, show, show_report
 from pipeline.data.output_files import is_stream
 from pipeline.stages.chat import CaptionSource
+from pipeline.stages.search import require_query
 
 
 @command(
@@ -41,7 +42,9 @@ def train(as_json: bool, **options: Any) -> None:
     file("video", "The clip. It is extracted if need be."),
     option("question", list[str], "Ask this and exit. Repeatable.", metavar="TEXT"),
     option("caption", str, "A description of the clip.", metavar="TEXT"),
-    option("evidence", bool, "Say what in the video each answer rests on."),
+    option("start", str, "Keep to the video from here on: seconds, or as in 2:28.", metavar="TIME"),
+    option("end", str, "Keep to the video up to here.", metavar="TIME"),
+    option("evidence", bool, "For a trained run: which stream and seconds each answer depends on most."),
     *[o.model, *o.DECODING, o.weights, *o.PRETRAINED, o.device],
 )
 def chat(as_json: bool, question: Sequence[str] = (), evidence: bool = False, **options: Any) -> None:
@@ -55,14 +58,32 @@ def chat(as_json: bool, question: Sequence[str] = (), evidence: bool = False, **
         show_report(list(turns), str, as_json)
     for turn in turns if not as_json else ():
         show(turn["answer"])
+        if conversation.moments:
+            console.note(terminal.cited(conversation))
         if evidence:
             console.note(terminal.why(conversation))
+
+
+@command(
+    o.query,
+    folder("videos", "Search these, and first index the new ones. Default: all that the workspace has indexed."),
+    option("top", int, "How many moments to give.", 10, min=1),
+    option("per_video", int, "How many of them may be in one video.", 1, min=1),
+    *[o.weights, *o.PRETRAINED[1:], *o.EXECUTOR],
+)
+def search(as_json: bool, query: str, top: int, per_video: int, **options: Any) -> None:
+    """Find the moments that match a text, in picture, speech, sounds and text on screen."""
+    require_query(query)
+    index = api.open_index(**options)
+    show_report(index.search(query, top, per_video), text.found, as_json)
+    _end_with_failures({"failures": index.failures})
 
 
 @command(
     option("host", str, "The address to listen on. Anyone who reaches it can use the page.", "127.0.0.1"),
     option("port", int, "0 takes any free one.", 7860, min=0, max=65535),
     option("max_upload", int, "The largest video that is taken.", 500, min=1, metavar="MB"),
+    option("share_workspace", bool, "Let visitors search and play the workspace's videos, also off loopback."),
     *[o.weights, *o.PRETRAINED, o.device],
 )
 def serve(**options: Any) -> None:
@@ -82,23 +103,26 @@ def describe(as_json: bool, **options: Any) -> None:
 
 
 @command(
-    file("dialogs", "The questions: JSON, JSON Lines, CSV or TSV.", REQUIRED),
+    file("dialogs", "The questions: JSON, JSON Lines, CSV or TSV."),
+    option("question", list[str], "Instead of --dialogs: ask this of all --videos. Repeatable.", metavar="TEXT"),
     file("output", "Where the answers go: .json, .jsonl, .csv or .tsv.", REQUIRED),
     *[o.model, *o.DECODING, o.config],
     option("captions", CaptionSource, "The file's; those, else `describe`'s; none; its own. Default: as trained."),
     option("shuffle_videos", bool, "The grounding control: give each dialogue another one's video."),
     option("every_turn", bool, "Default: all questions that do not serve as history.", flag="--every-turn/--last-turn"),
     option("answers_only", bool, "Leave questions and history out."),
-    *[o.videos_of_dialogues, o.weights, *o.PRETRAINED, o.overwrite, o.device],
+    folder("videos", "Those to ask --question; or a vision-language model's, if they are not with the dialogues."),
+    *[o.weights, *o.PRETRAINED, o.overwrite, o.device],
 )
 def generate(as_json: bool, output: Path, **options: Any) -> None:
-    """Answer a file of questions or dialogues."""
+    """Answer a file of questions or dialogues, or the same questions about every video."""
     report = api.generate(output=output, **options)
     wrote = f"Wrote {console.count(report['answers'], 'answer')} to {output}."
     if is_stream(output) and not as_json:  # which may be standard output itself
         console.note(wrote)
     else:
         show_report(report, lambda _: wrote, as_json)
+    _end_with_failures(report)
 
 
 @command(

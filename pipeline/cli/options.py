@@ -4,7 +4,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from pipeline.extractors.registry import FEATURE_SETS
 from pipeline.workspace import DEFAULT_FOLDER
@@ -26,6 +26,9 @@ def folder(name: str, text: str, default: Any = None) -> Parameter:
     return option(name, Path, text, default, metavar="DIR")
 
 
+query = Parameter(
+    "query", Parameter.KEYWORD_ONLY, annotation=Annotated[str, Argument(help="What to find.", metavar="TEXT")]
+)
 work = folder("work", "The workspace, where results are kept.", DEFAULT_FOLDER)
 as_json = option("as_json", bool, "Print one JSON value.", False, "--json")
 device = option("device", str, "cpu, cuda or cuda:N. Default: the GPU if there is one.")

@@ -3,30 +3,34 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, fields
+from typing import Any
 
 from pipeline import console
 from pipeline.data.errors import UserError
+from pipeline.data.timeline import Moment
+from pipeline.models.conversation import Conversation
 
-if TYPE_CHECKING:
-    from pipeline.models.conversation import Conversation
 
-
-def ask(chat: "Conversation", question: str, with_evidence: bool = False) -> dict[str, Any]:
+def ask(chat: Conversation, question: str, with_evidence: bool = False) -> dict[str, Any]:
     turn: dict[str, Any] = {"question": question, "answer": chat.ask(question)}
+    turn["moments"] = [{field.name: getattr(moment, field.name) for field in fields(Moment)} for moment in chat.moments]
     if with_evidence:
         evidence = chat.evidence()
         turn["evidence"] = evidence and asdict(evidence)
     return turn
 
 
-def why(chat: "Conversation") -> str:
+def cited(chat: Conversation) -> str:
+    return f"  [{', '.join(moment.cite() for moment in chat.moments)}]"
+
+
+def why(chat: Conversation) -> str:
     evidence = chat.evidence()
     return evidence.describe() if evidence else "Evidence needs an answer from a run that was trained on feature rows."
 
 
-def ask_typed(chat: "Conversation", as_json: bool) -> Iterator[dict[str, Any]]:
+def ask_typed(chat: Conversation, as_json: bool) -> Iterator[dict[str, Any]]:
     """Questions from standard input, until it ends."""
     if sys.stdin.isatty():
         with suppress(ImportError):

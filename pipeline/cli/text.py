@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.console import clock, count
 from pipeline.data.features import FeatureSet
+from pipeline.data.timeline import Moment
 from pipeline.scoring.accuracy import KINDS
 from pipeline.scoring.metrics import METRICS, NO_JAVA
 from pipeline.stages.status import FEW_VIDEOS, STATES
@@ -188,3 +189,12 @@ def demo(report: dict[str, Any]) -> str:
     lines = ["", table(rows), "", f"{report['video']}. In truth: {report['truth']}"]
     lines += [f"> {turn['question']}\n{turn['answer']}" for turn in report["chat"]]
     return "\n".join([*lines, "", "This model knows only these shapes and sounds. Ask it yourself:", report["next"]])
+
+
+def found(moments: list[dict[str, Any]]) -> str:
+    spans = (Moment(it["start_seconds"], it["end_seconds"]).describe() for it in moments)
+    rows = (
+        [f"{it['score']:.2f}", it["video"], span, it["source"], it["text"]]
+        for it, span in zip(moments, spans, strict=True)
+    )
+    return table([["score", "video", "time", "found in", ""], *rows])

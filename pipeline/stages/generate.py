@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from pipeline import console
-from pipeline.catalogue.lookup import with_descriptions
+from pipeline.catalogue.lookup import videos_of, with_descriptions
+from pipeline.catalogue.update import add_to_catalogue
 from pipeline.data.answers import answer_file_bytes, result_entries
-from pipeline.data.catalogue import Entry
+from pipeline.data.catalogue import Entry, HashedFile
 from pipeline.data.dialogues import Dialogue, every_turn, last_turns, read_dialogues, turns_to_answer
 from pipeline.data.errors import UserError
 from pipeline.data.files import Document, key_of
@@ -18,9 +21,11 @@ from pipeline.data.spreadsheets import OFFICE_SUFFIXES
 from pipeline.device import choose_device
 from pipeline.models.card import WEIGHTS_FILE
 from pipeline.stages.chat import CaptionSource, Model
+from pipeline.stages.starter import stills_of
 from pipeline.tracks.choice import weight_finder
+from pipeline.training.dialogues import seen_in_training
 
-CHUNK = 128  # questions between saves
+CHUNK, STARTER_CHUNK = 128, 8  # questions between saves
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,40 @@ def choose_questions(path: Path, with_history: bool, every: bool | None = None) 
     return questions
 
 
+def answer_file(
+    model: Model,
+    dialogs: Path,
+    videos: Path | None,
+    output: Path,
+    every: bool | None,
+    options: GenerateOptions,
+    run: object,
+) -> dict[str, object]:
+    """`run` is the model's name, if the user gave one."""
+    workspace = model.workspace
+    if not (model.folder or run):  # hours of the starter's answers are no stand-in for a trained run's
+        raise UserError(
+            f"There is no trained model for these questions in {workspace.root}.\n"
+            f"Run `{workspace.train_command()}` after `extract`, or name one with --run, such as --run starter."
+        )
+    if videos:
+        add_to_catalogue(workspace, videos)
+    questions = choose_questions(dialogs, model.card.settings.history > 0, every)
+    feature_set = model.card.feature_set
+    if feature_set and not (model.card.reads_frames or feature_set.key in workspace.feature_sets()):
+        workspace.store(feature_set).register()  # so that `extract --features KEY` knows a model's from elsewhere
+    found = videos_of(workspace, feature_set, questions)
+    generate(model, questions, found, output, options)
+    seen = seen_in_training(model.record, questions, found)
+    return {"output": str(output), "answers": len(questions), "model": model.name, "videos_seen_in_training": seen}
+
+
 def generate(
     model: Model, dialogues: Sequence[Dialogue], videos: Mapping[str, Entry], output: Path, options: GenerateOptions
 ) -> list[str]:
     """`videos` are those that the dialogues name."""
     workspace, feature_set, source = model.workspace, model.card.feature_set, model.caption_source(options.captions)
-    if output.suffix.lower() in OFFICE_SUFFIXES:
-        raise UserError(f"{output.suffix} files are not written. Name the output .csv, which any spreadsheet opens.")
-    if output.is_dir() or any(map(Path.is_file, output.parents)):
-        raise UserError(f"{output} is a folder, or is not in one. Name a file for --output.")
+    require_answer_path(output)
     if not feature_set and (options.shuffle_videos or source == "written"):
         raise UserError("This is a text-only model, so there is no video to shuffle or to write a caption from.")
     if source == "described":
@@ -69,8 +99,6 @@ def generate(
     contents = {name: entry.content for name, entry in videos.items()} if feature_set else {}
     if options.shuffle_videos:
         contents = shuffled(contents, model.decoding.seed)
-    if model.card.reads_frames:
-        model.extraction.require(entry.sources[0] for entry in videos.values())
 
     # Keyed by all that decides the answers, so that the same command resumes and no other does.
     recipe: dict[str, object] = {
@@ -100,16 +128,35 @@ def generate(
     if len(done.answers) < len(dialogues):
         from pipeline.training.input_check import require_fit
 
-        require_fit(model.loaded, dialogues[len(done.answers) :], workspace, contents, answered_only=False)
+        files = {entry.content: entry.sources[0] for entry in videos.values()}
+        if model.card.reads_frames and (causes := model.extract(list(files.values()))):
+            raise UserError(f"Cannot use {files[min(causes)].path}: {causes[min(causes)]}.")
+        if model.folder:
+            require_fit(model.loaded, dialogues[len(done.answers) :], workspace, contents, answered_only=False)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
-            while chunk := dialogues[len(done.answers) : len(done.answers) + CHUNK]:
-                _answer_chunk(model, chunk, contents, source, done)
+            while chunk := dialogues[len(done.answers) :][: CHUNK if model.folder else STARTER_CHUNK]:
+                if model.folder:
+                    _answer_chunk(model, chunk, contents, source, done)
+                else:
+                    done.answers += _starter_answers(model, chunk, [files[contents[d.video]] for d in chunk], source)
                 done.write(saved)
                 meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")
         require_free_output()  # answering can take hours
 
     write_output(output, content(options.answers_only))
     return done.answers
+
+
+def require_answer_path(output: Path) -> None:
+    if output.suffix.lower() in OFFICE_SUFFIXES:
+        raise UserError(f"{output.suffix} files are not written. Name the output .csv, which any spreadsheet opens.")
+    if output.is_dir() or any(map(Path.is_file, output.parents)):
+        raise UserError(f"{output} is a folder, or is not in one. Name a file for --output.")
+
+
+def answering_key(model: Model) -> object:
+    """All about a model that decides its answers."""
+    return [_model_key(model), _decoding_used(model)]
 
 
 def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
@@ -123,7 +170,8 @@ def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
 
 def _model_key(model: Model) -> object:
     if not model.folder:  # the starter is known by the tracks that it reads, whose keys include its weights
-        return [track.folder.name for track in model.extraction.store.tracks.values()]
+        passes = [model.extraction, model.timelines.looking, model.timelines.listening]
+        return [version("video-dialogue-pipeline"), *(it.folder.name for p in passes for it in p.store.tracks.values())]
     with weight_finder(model.workspace) as finder:
         return finder.hashed((model.folder / WEIGHTS_FILE).absolute()).sha256
 
@@ -145,7 +193,9 @@ def _answer_chunk(
 
     keys = [contents.get(dialogue.video, "") for dialogue in dialogues]
     store = model.workspace.store(model.card.feature_set) if model.card.feature_set else None
-    rows = {key: model.loaded.fitted_rows(store.read(key).rows) for key in dict.fromkeys(keys)} if store else {}
+    rows, selectors = {}, {}
+    for key, features in ((key, store.read(key)) for key in dict.fromkeys(keys)) if store else ():
+        rows[key], selectors[key] = model.loaded.fitted_rows(features.rows), model.selector(features)
     if source == "written":
         new = [key for key in rows if key not in done.captions]
         done.captions.update(zip(new, write_captions(model.loaded, [rows[key] for key in new]), strict=True))
@@ -153,6 +203,19 @@ def _answer_chunk(
     for key, dialogue in zip(keys, dialogues, strict=True):
         caption = dialogue.caption if source in ("given", "described") else done.captions.get(key, "")
         *history, last = dialogue.turns
-        options = tuple(filter(None, last.options))
-        questions.append(Question(rows.get(key), caption, history, last.question, options, model.instructions(key)))
+        read = selector.rows_after(history, last.question).rows if (selector := selectors.get(key)) else rows.get(key)
+        questions.append(Question(read, caption, history, last.question, tuple(filter(None, last.options))))
     done.answers += answer(model.loaded, questions, model.decoding)
+
+
+def _starter_answers(
+    model: Model, dialogues: Sequence[Dialogue], videos: Sequence[HashedFile], source: CaptionSource
+) -> list[str]:
+    answers = []
+    for video, about_it in groupby(zip(videos, dialogues, strict=True), lambda pair: pair[0]):
+        chat = model.starter.talk_about(video, stills_of(Path(video.path)))
+        for _, dialogue in about_it:
+            *chat.history, last = dialogue.turns
+            chat.caption, options = dialogue.caption * (source != "none"), tuple(filter(None, last.options))
+            answers.append(chat.choose(last.question, options) if options else chat.ask(last.question))
+    return answers

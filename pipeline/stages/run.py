@@ -69,7 +69,7 @@ def score_model(model: Model, inputs: Inputs) -> dict[str, Any]:
             workspace, None, sources.dialogs or default_dialogs(workspace), sources.valid
         ).valid_as_filed()
     test = _test_set(workspace, inputs, held_out, model.card.settings.history > 0, model.card.feature_set)
-    return _score(model, test, inputs, Run(model.folder.parent).readable_record() if model.folder else None)
+    return _score(model, test, inputs, model.record)
 
 
 def _test_set(

@@ -37,12 +37,14 @@ class Extraction:
     texts: Sequence[TextTrack] = ()  # only beside frame tokens, or alone
     weights: Path | None = None
     executor: Executor = field(default_factory=Executor)
+    events: Mapping[str, tuple[Track, Extractor, list[Path]]] = field(default_factory=dict)  # with weight files
 
     @cached_property
     def store(self) -> TrackStore:
         root = self.workspace.features.absolute()
         rows: Mapping[str, Track] = FeatureStore(root, self.feature_set).tracks if self.feature_set else {}
-        return TrackStore(root, {**rows, **{track.kind: track for track in self.texts}})
+        events = {name: track for name, (track, *_) in self.events.items()}
+        return TrackStore(root, {**rows, **{track.kind: track for track in self.texts}, **events})
 
     @cached_property
     def _runner(self) -> Runner:
@@ -61,6 +63,10 @@ class Extraction:
         if failures := [(source, cause) for source, cause in self.run(sources) if cause]:
             raise UserError(f"Cannot use {failures[0][0].path}: {failures[0][1]}.")
 
+    def failures(self, sources: Iterable[HashedFile]) -> dict[str, str]:
+        """Runs it, and returns by content why any video failed."""
+        return {source.sha256: cause for source, cause in self.run(sources) if cause}
+
     def run(self, videos: Iterable[HashedFile]) -> Iterator[tuple[HashedFile, str | None]]:
         """Yields each video that lacked a track, with the cause if it failed. Of copies, it takes one."""
         by_content = {source.sha256: source for source in videos}
@@ -70,7 +76,7 @@ class Extraction:
         require_ffmpeg()
         writer = TrackWriter(self.store, self.runner(name for names in missing.values() for name in names))
         parts = [*([self.feature_set.describe()] if self.feature_set else []), *(f"{t.kind}s" for t in self.texts)]
-        console.note(f"Extracting {' and '.join(parts)} from {console.count(len(sources), 'video')}.")
+        console.note(f"Extracting {' and '.join([*parts, *self.events])} from {console.count(len(sources), 'video')}.")
         done, done_seconds = 0, 0.0
         under_way: dict[int, Progress] = {}
         messages = self.executor.run(writer, sources)
@@ -104,6 +110,8 @@ class Extraction:
         if isinstance(track := self.store.tracks[name], TextTrack):
             model = track.model, track.hub_revision
             return Captions(*model) if track.kind == "caption" else Speech(*model, track.language), []
+        if name in self.events:
+            return self.events[name][1:]
         assert self.feature_set
         extractor = extractor_for(spec := self.feature_set.streams[name])
         require_extra(extractor.requires, f"The extractor {spec.extractor}")

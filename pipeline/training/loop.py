@@ -14,6 +14,7 @@ import torch
 from pipeline import console
 from pipeline.data.errors import UserError
 from pipeline.device import choose_device
+from pipeline.extractors.siglip import has_text_side
 from pipeline.models.card import ModelCard
 from pipeline.models.checkpoint import load_checkpoint, save_checkpoint
 from pipeline.models.distributed import ProcessGroup
@@ -27,7 +28,7 @@ from pipeline.training.curves import Curves
 from pipeline.training.dialogues import TrainingData
 from pipeline.training.input_check import require_fit
 from pipeline.training.runs import Progress, Run, RunRecord
-from pipeline.training.word_vectors import has_text_side, word_vectors
+from pipeline.training.word_vectors import word_vectors
 from pipeline.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -18,10 +18,6 @@ from pipeline.workspace import Workspace
 _PROMPT = "a photo of {}."
 
 
-def has_text_side(feature_set: FeatureSet) -> bool:
-    return not feature_set.imported and any(spec.extractor == "siglip2" for spec in feature_set.streams.values())
-
-
 def word_vectors(
     workspace: Workspace, feature_set: FeatureSet, device: torch.device, words: Sequence[str]
 ) -> np.ndarray:

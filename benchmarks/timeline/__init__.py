@@ -1,0 +1,1 @@
+"""Chat about long videos, sounds, speech and text on screen. `python -m benchmarks.timeline --help` says more."""

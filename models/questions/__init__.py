@@ -1,0 +1,1 @@
+"""What a question asks for, and which times it names."""

@@ -1,0 +1,182 @@
+"""Which moments a text is about. Every match has log-odds, so that picture, speech and sound can be compared."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from pipeline.data.timeline import Event, Moment, Timeline
+from pipeline.models import everyday
+
+if TYPE_CHECKING:
+    from pipeline.models.reading import Reader
+    from pipeline.models.sentences import SentenceEncoder
+
+SCALE = 100  # about SigLIP2's own, from cosines to logits
+_BASELINE_SHARE = 0.5
+SEEN_WEIGHTS = (0.7, 0.0, -3.5)  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
+_SEEN_SCORE, _SEEN_SLOPE = 6.0, 0.7
+_SPAN_DROP = 4  # an event lasts while its score is within this of its peak
+_PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5
+# The cosine at which a text and a passage, or the name of a sound, are as likely as not to be about the same.
+_PASSAGE_COSINE, _SOUND_COSINE, _COSINE_SLOPE = 0.38, 0.55, 15
+_LITERAL_LOG_ODDS = 3.0  # of a passage that has the very words
+
+
+class Encoders(Protocol):
+    """Each loads when it is first used."""
+
+    def picture_vector(self, text: str) -> np.ndarray:
+        """[D], in the space of the picture rows."""
+
+    @property
+    def sentences(self) -> "SentenceEncoder": ...
+
+    @property
+    def reader(self) -> "Reader": ...
+
+
+@dataclass(frozen=True)
+class Match:
+    moment: Moment
+    log_odds: float
+
+    @property
+    def probability(self) -> float:
+        return float(np.exp(-np.logaddexp(0, -self.log_odds)))
+
+
+@dataclass(frozen=True)
+class Sighting(Match):
+    signs: tuple[float, float]  # its score, and its rows' baseline
+    frame_seconds: list[float]  # the best first
+
+
+def baselines(rows: np.ndarray) -> np.ndarray:
+    """[T]: what to take from each row's scores. A row that fits something else well, or everything, proves less."""
+    return np.logaddexp.reduce(SCALE * rows @ everyday.vectors().T, axis=1)
+
+
+def seen_log_odds(scores: np.ndarray) -> np.ndarray:
+    return _SEEN_SLOPE * (scores - _SEEN_SCORE)
+
+
+def span_around(scores: np.ndarray, peak: int) -> tuple[int, int]:
+    """The first row of the event that has its peak here, and the one after its last."""
+    outside = np.flatnonzero(scores < scores[peak] - _SPAN_DROP)
+    return outside[outside < peak].max(initial=-1) + 1, outside[outside > peak].min(initial=len(scores))
+
+
+def heard_log_odds(cosines: np.ndarray) -> np.ndarray:
+    """From the cosines between a text and the names of sounds."""
+    return _COSINE_SLOPE * (cosines - _SOUND_COSINE)
+
+
+def passage_log_odds(text: str, passages: Sequence[str], cosines: np.ndarray) -> np.ndarray:
+    """A sentence encoder makes little of a name or a number, so the very words count too."""
+    log_odds = _COSINE_SLOPE * (cosines.astype(np.float32) - _PASSAGE_COSINE)
+    if words := re.findall(r"\w+", text.casefold()):
+        longest, literal = max(words, key=len), re.compile(r"\b" + r"\W+".join(words) + r"\b")
+        has_them = [at for at, it in enumerate(map(str.casefold, passages)) if longest in it and literal.search(it)]
+        log_odds[has_them] = np.maximum(log_odds[has_them], _LITERAL_LOG_ODDS + cosines[has_them])
+    return log_odds
+
+
+def passages_of(lines: Sequence[Moment]) -> list[Moment]:
+    """A few lines each, as one alone often lacks what it speaks of. Neighbours overlap by half."""
+    passages, first = [], 0
+    while first < len(lines):
+        passage, end = lines[first], first + 1
+        while end < len(lines) and len(passage.text.split()) < _PASSAGE_WORDS:
+            if lines[end].start_seconds - passage.end_seconds > _MAX_PAUSE_SECONDS:
+                break
+            passage = replace(passage, end_seconds=lines[end].end_seconds, text=f"{passage.text} {lines[end].text}")
+            end += 1
+        passages.append(passage)
+        first += max(1, (end - first) // 2)
+    return passages
+
+
+@dataclass(frozen=True)
+class TimelineIndex:
+    """Finds things in one video. Each search takes the span to which it keeps."""
+
+    timeline: Timeline
+    encoders: Encoders
+
+    def prepare(self) -> None:
+        """Does now the work that grows with the video's length, so that no answer waits for it."""
+        _ = self._baselines, self._speech, self._screen, self._sounds, self.timeline.scenes
+
+    def seen(self, text: str, span: Moment) -> Sighting:
+        """The stretch that fits best."""
+        timeline, (starts, ends) = self.timeline, self.timeline.pictures.times_seconds.T
+        scores = SCALE * timeline.pictures.rows @ self.encoders.picture_vector(text) - self._baselines
+        scores = np.where((starts < span.end_seconds) & (ends > span.start_seconds), scores, -np.inf)
+        smoothed = np.concatenate([_smoothed(scores[first:end]) for first, end in pairwise(timeline.scene_starts)])
+        peak = int(smoothed.argmax())
+        first, end = span_around(smoothed, peak)
+        frames = [timeline.rows_moment(row, row + 1) for row in first + np.argsort(-scores[first:end])]
+        signs = float(smoothed[peak]), float(self._baselines[first:end].mean())
+        seconds = [frame.within(span).middle_seconds for frame in frames]
+        return Sighting(
+            timeline.rows_moment(first, end).within(span), float(np.dot(SEEN_WEIGHTS, [*signs, 1])), signs, seconds
+        )
+
+    def said(self, text: str, span: Moment) -> list[Match]:
+        """Passages, the best first."""
+        return self._ranked(text, span, *self._speech)
+
+    def written(self, text: str, span: Moment) -> list[Match]:
+        """Lines on screen, the best first."""
+        return self._ranked(text, span, *self._screen)
+
+    def best_line(self, text: str, lines: Sequence[Moment]) -> Match:
+        return self._ranked(text, self.timeline.span, lines, self._vectors(lines))[0]
+
+    def heard(self, text: str, span: Moment) -> list[Event]:
+        """The events whose names fit the text about as well as the best one's does, in order."""
+        if not (events := [event for event in self.timeline.sound_events or () if event.overlaps(span)]):
+            return []
+        [vector] = self.encoders.sentences.vectors([text])
+        fits = heard_log_odds(np.array([self._sounds[event.text] @ vector for event in events]))
+        return [event.within(span) for event, fit in zip(events, fits, strict=True) if fit > max(0, fits.max() - 1)]
+
+    def _ranked(self, text: str, span: Moment, passages: Sequence[Moment], vectors: np.ndarray) -> list[Match]:
+        if not passages:
+            return []
+        cosines = vectors @ self.encoders.sentences.vectors([text])[0]
+        log_odds = passage_log_odds(text, [passage.text for passage in passages], cosines)
+        return [Match(passages[at], float(log_odds[at])) for at in np.argsort(-log_odds) if passages[at].overlaps(span)]
+
+    def _vectors(self, moments: Sequence[Moment]) -> np.ndarray:
+        return self.encoders.sentences.vectors([moment.text for moment in moments])
+
+    @cached_property
+    def _baselines(self) -> np.ndarray:
+        return _BASELINE_SHARE * baselines(self.timeline.pictures.rows)
+
+    @cached_property
+    def _speech(self) -> tuple[list[Moment], np.ndarray]:
+        passages = passages_of(self.timeline.speech)
+        return passages, self._vectors(passages)
+
+    @cached_property
+    def _screen(self) -> tuple[Sequence[Moment], np.ndarray]:
+        return self.timeline.screen_text, self._vectors(self.timeline.screen_text)
+
+    @cached_property
+    def _sounds(self) -> dict[str, np.ndarray]:
+        names = sorted({event.text for event in self.timeline.sound_events or ()})
+        return dict(zip(names, self.encoders.sentences.vectors(names), strict=True))
+
+
+def _smoothed(scores: np.ndarray) -> np.ndarray:
+    """Each with its two neighbours in one scene. A lone frame that fits is more often chance than a glimpse."""
+    is_known = np.isfinite(scores)
+    sums, counts = (np.convolve(part, np.ones(3))[1:-1] for part in (np.where(is_known, scores, 0), is_known))
+    return np.where(is_known, sums / counts.clip(1) - (3 - counts) / 2, -np.inf)

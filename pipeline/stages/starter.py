@@ -1,0 +1,89 @@
+"""The starter: pretrained models that answer from a video's timeline, with no training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.data.catalogue import HashedFile
+from pipeline.data.errors import UserError
+from pipeline.data.ffmpeg_tools import require_ffmpeg
+from pipeline.data.timeline import Timeline, chosen_part
+from pipeline.device import choose_device
+from pipeline.extractors.video.ffprobe import VideoError
+from pipeline.extractors.video.stills import Stills
+from pipeline.models.card import ModelCard
+from pipeline.models.settings import DecodeSettings
+from pipeline.tracks.encoders import TextEncoders
+from pipeline.tracks.timelines import Timelines
+
+if TYPE_CHECKING:
+    from pipeline.extractors.frame_tokens import FrameEncoder
+    from pipeline.models.model import DialogueModel
+    from pipeline.models.timeline_chat.conversation import TimelineConversation
+
+Time = float | str | None
+_FRAMES = {"cpu": 2, "cuda": 8}  # that one answer looks at
+_SHORT_SIDE = 512  # of those frames, at most
+
+
+@dataclass
+class Starter:
+    card: ModelCard
+    timelines: Timelines
+    decoding: DecodeSettings
+    load_model: Callable[[], "DialogueModel"]
+    device: str | None = None
+
+    @cached_property
+    def encoders(self) -> TextEncoders:
+        timelines = self.timelines
+        return TextEncoders(timelines.workspace, timelines.picture_set.streams["rgb"], timelines.weights, self.device)
+
+    @cached_property
+    def frame_encoder(self) -> "FrameEncoder":
+        from pipeline.extractors.frame_tokens import FrameEncoder
+
+        return FrameEncoder(*self.card.backbone, choose_device(self.device), self.decoding.precision == "float32")
+
+    def talk_about(
+        self,
+        video: HashedFile,
+        stills: Stills,
+        caption: str = "",
+        part: tuple[Time, Time] = (None, None),
+        on_timeline: Callable[[Timeline], object] | None = None,
+    ) -> "TimelineConversation":
+        span = chosen_part(*part, stills.clip.duration_seconds)
+        timeline = replace(self.timelines.of(video, on_timeline), has_sound=stills.clip.audio_stream is not None)
+
+        from pipeline.models.retrieval import TimelineIndex
+        from pipeline.models.timeline_chat.conversation import TimelineConversation
+        from pipeline.models.timeline_chat.viewer import Viewer
+
+        def frame_tokens(seconds: tuple[float, ...]) -> np.ndarray:
+            try:
+                pictures = stills.pictures(seconds, _SHORT_SIDE)
+            except VideoError as error:
+                raise UserError(f"Cannot use {video.path}: {error}.") from error
+            return self.frame_encoder.rows(pictures, stills.clip.duration_seconds)
+
+        index = TimelineIndex(timeline.during(span) if span else timeline, self.encoders)
+        index.prepare()
+        frames = _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
+        viewer = Viewer(self.load_model, frame_tokens, self.decoding, frames)
+        return TimelineConversation(index, self.encoders.classifier, viewer, caption=caption)
+
+
+def stills_of(video: Path) -> Stills:
+    """Which also refuses what is no video, before gigabytes are downloaded."""
+    try:
+        return Stills(video)
+    except FileNotFoundError:
+        require_ffmpeg()
+        raise
+    except VideoError as error:
+        raise UserError(f"Cannot use {video}: {error}.") from error

@@ -1,0 +1,75 @@
+"""`generate --question`: the same questions, asked of every video in a folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline import console
+from pipeline.catalogue.update import catalogued
+from pipeline.data.answers import answer_file_bytes
+from pipeline.data.catalogue import HashedFile
+from pipeline.data.errors import UserError
+from pipeline.data.files import Document, file_sha256, key_of
+from pipeline.data.output_files import is_stream, write_output
+from pipeline.stages.chat import Model
+from pipeline.stages.generate import answering_key, require_answer_path
+
+
+class _VideoAnswers(Document):
+    answers: list[str]
+    moments: list[str]  # for each answer, as in "0:04-0:10 picture"
+
+
+class _Written(Document):
+    """The files that this stage has written, which it may bring up to date."""
+
+    sha256: list[str] = []
+
+
+def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, overwrite: bool) -> dict[str, Any]:
+    """Each question stands alone. A video's answers are kept by its content, so only new videos are asked again."""
+    if not all(question.strip() for question in questions):
+        raise UserError("A --question is empty.")
+    require_answer_path(output)
+    entries, failures = catalogued(model.workspace, videos)
+    folder = model.workspace.root / "answers" / key_of([answering_key(model), questions])
+    written = _Written.read_or_new(folder / "written.json")
+
+    def require_free_output() -> None:
+        is_taken = not (overwrite or is_stream(output)) and output.exists() and output.stat().st_size
+        if is_taken and file_sha256(output) not in written.sha256:
+            raise UserError(f"{output} exists and holds something else. Pass --overwrite, or another --output.")
+
+    require_free_output()
+    new = {it.content: it.sources[0] for it in entries.values() if not (folder / f"{it.content}.json").exists()}
+    causes = model.extract(list(new.values()))
+    with console.Meter("Answering", len(new)) as meter:
+        for done, (content, video) in enumerate(new.items(), start=1):
+            if content not in causes:
+                _ask(model, video, questions).write(folder / f"{content}.json")
+            meter.update(done, f"{done:,}/{len(new):,} videos")
+
+    results = []
+    for name, entry in sorted(entries.items()):
+        if entry.content in causes:
+            failures[entry.path] = causes[entry.content]
+            continue
+        stored = _VideoAnswers.read(folder / f"{entry.content}.json")
+        for turn, (question, answer, moments) in enumerate(zip(questions, stored.answers, stored.moments, strict=True)):
+            dialog = [{"question": question, "answer": answer}]
+            results.append({"image_id": name, "turn": turn, "dialog": dialog, "moments": moments})
+    if results:
+        require_free_output()  # answering can take hours
+        write_output(output, answer_file_bytes(output, results, {"model": model.name, "key": folder.name}))
+        if not is_stream(output):
+            _Written(sha256=sorted({*written.sha256, file_sha256(output)})).write(folder / "written.json")
+    return {"output": str(output), "answers": len(results), "model": model.name, "failures": failures}
+
+
+def _ask(model: Model, video: HashedFile, questions: Sequence[str]) -> _VideoAnswers:
+    chat, answers, moments = model.talk_about(video), [], []
+    for question in questions:
+        chat.history.clear()
+        answers.append(chat.ask(question))
+        moments.append(", ".join(moment.cite() for moment in chat.moments))
+    return _VideoAnswers(answers=answers, moments=moments)
