@@ -9,7 +9,7 @@ from pipeline import api
 from pipeline.workspace import Workspace
 
 _RESULTS = 12
-_SHOWN_FIELDS = ("video", "start_seconds", "end_seconds", "source", "text")
+_SHOWN_FIELDS = ("video", "start_seconds", "end_seconds", "score", "source", "text")
 
 
 class Library:

@@ -22,6 +22,7 @@ from pipeline.web.intake import Intake, TooLargeError
 from pipeline.web.library import Library
 from pipeline.web.records import Record, TimelineRecord, Turn
 from pipeline.web.views import View, conversation_view, summary_view
+from pipeline.web.wording import UNEXPECTED
 from pipeline.web.worker import Worker
 
 _STATIC = Path(__file__).with_name("static")
@@ -86,6 +87,11 @@ def build_app(conversations: Conversations, intake: Intake, worker: Worker, libr
     def failed(_: Request, error: Exception) -> Response:
         status = 413 if isinstance(error, TooLargeError) else 409
         return JSONResponse({"detail": worker.explainer.explain(error)}, status)
+
+    @app.exception_handler(Exception)
+    def broke(_: Request, error: Exception) -> Response:
+        """As JSON, or the page would take it for a lost connection and send the request for ever."""
+        return JSONResponse({"detail": UNEXPECTED}, 500)  # uvicorn prints the traceback
 
     @app.exception_handler(ClientDisconnect)
     def hung_up(*_: object) -> Response:

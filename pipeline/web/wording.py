@@ -16,6 +16,7 @@ from pipeline.web.records import Evidence, EvidenceSpan
 if TYPE_CHECKING:
     from pipeline.models import evidence
 
+UNEXPECTED = "Something went wrong on the server. Its terminal has the details."
 _STREAMS = {"rgb": "the picture", "flow": "the motion", "audio": "the sound"}
 _ABSOLUTE_PATH = re.compile(r"(?<![\w:/.~-])(?:/+[^\s/'\"()]+)+/?")
 _LOGIN_IN_ADDRESS = re.compile(r"(?<=://)[^\s/]*@")
@@ -56,7 +57,7 @@ class Explainer:
         logging.getLogger("pipeline").error(f"Unexpected {type(error).__name__}: {error}", exc_info=error)
         if is_out_of_memory(error):
             return "The server has too little free memory."
-        return "Something went wrong on the server. Its terminal has the details."
+        return UNEXPECTED
 
     def _without_paths(self, text: str, names: Mapping[Path, str]) -> str:
         known = {str(form): name for path, name in names.items() for form in (path, *_spellings(path))}
@@ -91,5 +92,6 @@ def evidence_of(found: "evidence.Evidence") -> Evidence:
         for span in found.spans
     ]
     stream, loss = _STREAMS.get(found.stream, found.stream), 1 - math.exp(-drop)
-    summary = f"This answer rests most on {stream}, {when}. Without {stream}, it would be {loss:.0%} less likely."
+    less = "over 99%" if loss > 0.99 else f"{loss:.0%}"
+    summary = f"This answer rests most on {stream}, {when}. Without {stream}, it would be {less} less likely."
     return Evidence(summary=summary, spans=spans)

@@ -2,6 +2,7 @@
 
 While `FOLDER/STEP` exists, that step stands still, and `FOLDER/STEP.reached` says that it does. If the file has a
 name in it, only the video of that name is held. Tiny models are otherwise done before a test can act.
+While `FOLDER/failing` exists, every question fails.
 """
 
 import sys
@@ -47,6 +48,8 @@ def held_talk_about(model, video, real=api.Model.talk_about, **options):
             if answer_so_far.strip():
                 hold("answering", video)
 
+        if (HOLDS / "failing").exists():
+            raise MemoryError
         return real_ask(text, on_text=held_on_text)
 
     chat.ask = ask

@@ -72,7 +72,7 @@ def test_a_failed_download_stays_until_retry_and_then_shows_its_bytes_and_the_an
     expect(page.locator(".turn .moment img").first).to_have_js_property("naturalWidth", 160)
 
 
-def test_a_download_that_stalls_blocks_neither_answers_nor_ctrl_c(new_server, copied_work, visit, hub, clips):
+def test_a_stalled_download_blocks_no_answer_other_model_or_ctrl_c(new_server, copied_work, visit, hub, clips):
     with new_server(copied_work, cached=False) as server:
         page, other = visit(server), visit(server)
         open_video(page, clips.left)  # and this hub has no model for the timeline
@@ -82,6 +82,8 @@ def test_a_download_that_stalls_blocks_neither_answers_nor_ctrl_c(new_server, co
         choose(other, clips.right)
         expect(other.locator("#activity")).to_contain_text("10 MB of 25 MB")
         assert ask(page, WHICH_WAY) == "It moves left."
+        choose_model(other, "shapes")
+        assert ask(other, WHICH_WAY) == "It moves right."
         assert server.stop(signal.SIGINT) == 0
     assert "Traceback" not in server.log
     assert not list(server.folder.glob("hub/**/*.incomplete"))
@@ -106,6 +108,19 @@ def test_a_model_that_fails_to_load_is_not_stood_in_for(server, visit, clips):
         weights.write_bytes(whole)
     page.locator("#problem").get_by_role("button", name="Retry").click()
     assert answers(page, 2)[1] != right_answer == "It moves left."
+
+
+def test_a_question_that_fails_holds_up_no_other_and_can_be_retried(server, visit, clips):
+    page = visit(server)
+    open_video(page, clips.left)
+    with server.holding("failing"):
+        send(page, WHICH_WAY)
+        expect(page.locator(".turn .problem")).to_contain_text("The server has too little free memory.")
+    send(page, "What colour is the shape?")
+    answers(page, 1)
+    page.locator(".turn").get_by_role("button", name="Retry").click()
+    assert answers(page, 2)[1] == "It moves left."
+    expect(page.locator(".turn .problem")).to_have_count(0)
 
 
 def test_the_timeline_fills_in_and_moves_the_player_while_questions_are_answered(server, visit, film, tmp_path):
@@ -223,17 +238,17 @@ def test_bad_and_oversized_files_get_their_cause_which_goes_with_the_next_video(
     (tmp_path / "notes.mp4").write_text("not a video")
     choose(page, tmp_path / "notes.mp4")
     expect(page.get_by_role("alert")).to_contain_text("Cannot use notes.mp4: it is not a video")
-    (tmp_path / "large.mp4").write_bytes(bytes(2_000_001))
-    choose(page, tmp_path / "large.mp4")
-    expect(page.get_by_role("alert")).to_contain_text("large.mp4 is over the limit of 2 MB")
+    (tmp_path / "oversized.mp4").write_bytes(bytes(2_000_001))
+    choose(page, tmp_path / "oversized.mp4")
+    expect(page.get_by_role("alert")).to_contain_text("oversized.mp4 is over the limit of 2 MB")
     open_video(page, ffmpeg("-i {clip} -q:v 1", tmp_path / "old.avi", clip=clips.left))
     expect(page.get_by_role("alert")).to_have_count(0)
     expect(page.locator("video")).to_have_js_property("videoWidth", 160)
 
     address = f"{server.url}/api/conversations/{uuid.uuid4().hex}"
-    assert page.request.put(address, data={"name": "large.mp4"}).ok
+    assert page.request.put(address, data={"name": "oversized.mp4"}).ok
     assert page.request.put(f"{address}/video", data=bytes(2_000_001)).status == 413
-    assert not list(server.work.glob("conversations/*/large.*")) + list(server.work.glob("conversations/*/notes.*"))
+    assert not list(server.work.glob("conversations/*/oversized.*")) + list(server.work.glob("conversations/*/notes.*"))
 
 
 def test_two_visitors_see_only_their_own_and_text_stays_text(server, visit, clips):

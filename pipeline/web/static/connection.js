@@ -29,18 +29,19 @@ function showConnected(isConnected) {
 }
 
 export async function request(method, address, body, signal = AbortSignal.timeout(TIMEOUT_MS)) {
-  let response, text;
+  let response, text, isJson;
   try {
     const headers = { "Content-Type": "application/json" };
     response = await fetch(address, { method, signal, headers, body: body && JSON.stringify(body) });
     text = await response.text();
-    if (response.status >= 500) throw new Error(text); // from a proxy, or a server that is stopping
+    isJson = response.headers.get("Content-Type")?.includes("json");
+    if (response.status >= 500 && !isJson) throw new Error(text); // from a proxy, or a server that is stopping
   } catch (error) {
     if (error.name !== "AbortError") showConnected(false);
     throw error;
   }
   showConnected(true);
-  const value = response.headers.get("Content-Type")?.includes("json") && text ? JSON.parse(text) : null;
+  const value = isJson && text ? JSON.parse(text) : null;
   if (!response.ok) throw new Refusal(response.status, value?.detail ?? text);
   return value;
 }

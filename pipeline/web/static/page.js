@@ -3,6 +3,7 @@
 
 import { addressOf, newId, Outbox, pause, Refusal, request, Upload } from "./connection.js";
 import { $, element, fill, setText, showActivity, showProblem } from "./dom.js";
+import { showVideo, startAt } from "./player.js";
 import { setUpSearch } from "./search.js";
 import { fetchTimeline, showTimeline } from "./timeline.js";
 import { showTurns } from "./turns.js";
@@ -16,7 +17,6 @@ let overview = null; // the models, the limits and this browser's conversations
 let told = null; // the open conversation, as the server last told it
 let openId = null;
 let leftId = null; // the one before, until the server has heard that it was left
-let seekTo = NaN; // where the video is to start, if the address says
 let refreshes = 0;
 let timer;
 
@@ -31,7 +31,7 @@ function go(id, { replace = false, seconds = null } = {}) {
 function followAddress() {
   const id = location.pathname.match(/^\/c\/([^/]+)/)?.[1] ?? null;
   if (id !== openId) [leftId, openId, told] = [openId ?? leftId, id, null];
-  seekTo = Number.parseFloat(new URLSearchParams(location.search).get("t"));
+  startAt(Number.parseFloat(new URLSearchParams(location.search).get("t")));
   show();
   refresh({ withOverview: true });
 }
@@ -133,7 +133,8 @@ async function sendFile(id, file) {
 }
 
 function openHit(hit) {
-  if (overview.conversations.some(({ id }) => id === hit.conversation)) go(hit.conversation, { seconds: hit.start_seconds });
+  const isBegun = hit.conversation && [openId, ...overview.conversations.map(({ id }) => id)].includes(hit.conversation);
+  if (isBegun) go(hit.conversation, { seconds: hit.start_seconds });
   else hit.conversation = begin({ name: hit.video, library_key: hit.key }, hit.start_seconds);
   $("#viewer").scrollIntoView({ block: "nearest" });
 }
@@ -176,34 +177,13 @@ function show() {
   const conversation = current();
   document.title = conversation ? `${conversation.name} · Talk about a video` : "Talk about a video";
   document.body.classList.toggle("empty", !openId);
-  showVideo(conversation);
+  $("#viewer").hidden = !openId;
+  showVideo(conversation, uploads.get(openId));
   showTimeline(conversation);
   if (overview) showOverview(conversation);
   showProblem($("#problem"), conversation?.problem);
   showActivity($("#activity"), conversation?.video === "accepted" ? conversation.activity : null);
   showTurns(conversation, (turn) => ask(turn.question, turn.id));
-}
-
-function showVideo(conversation) {
-  const [player, isAccepted] = [$("#player"), conversation?.video === "accepted"];
-  $("#viewer").hidden = !openId;
-  setText($("#name"), conversation?.name ?? "");
-  $("#name").title = conversation?.name ?? "";
-  // The last video stays in the hidden player, so that it comes back as it was if the new one is refused.
-  player.hidden = !isAccepted;
-  if (!isAccepted) player.pause();
-  else if (player.getAttribute("src") !== `${addressOf(openId)}/video`) player.src = `${addressOf(openId)}/video`;
-  if (isAccepted && seekTo >= 0) [player.currentTime, seekTo] = [seekTo, NaN];
-  const activity = isAccepted ? null : arrival(conversation);
-  showActivity($("#arriving"), activity);
-  $("#arriving").classList.toggle("stopped", Boolean(activity?.isStopped));
-}
-
-function arrival(conversation) {
-  if (conversation?.activity) return conversation.activity;
-  if (uploads.has(openId)) return { text: "Uploading", share: uploads.get(openId).share };
-  if (conversation?.video === "missing") return { text: "The upload did not finish. Choose the file again.", isStopped: true };
-  return { text: conversation?.video === "uploading" ? "Uploading" : "Opening" };
 }
 
 function showOverview(conversation) {
@@ -216,7 +196,7 @@ function showOverview(conversation) {
   setText($("#intro"), openId ? (about ?? "") : "Choose a video, then ask what happens in it, what is said, and when.");
   $("#chat").dataset.ready = Boolean(conversation?.is_ready);
   $("#search").hidden = !has_search;
-  setText($("#drop-text"), openId ? "Drop another video here, or choose one" : "Drop a video here, or choose one");
+  setText($("#drop-text"), openId ? "Drop or choose another video" : "Drop a video here, or choose one");
   setText($("#drop-note"), `Up to ${max_upload_mb} MB. It stays on the server until you delete it, or leave it unopened for ${kept_days} days.`);
   const others = conversations.filter(({ id }) => id !== openId && !outbox.of(id).some(({ method, path }) => method === "DELETE" && !path));
   $("#earlier").hidden = !others.length;
@@ -285,13 +265,6 @@ addEventListener("drop", (event) => {
 });
 addEventListener("beforeunload", (event) => uploads.size && event.preventDefault());
 addEventListener("popstate", followAddress);
-addEventListener("reconnected", () => {
-  const player = $("#player");
-  if (!player.error) return;
-  const seconds = player.currentTime;
-  player.load();
-  player.currentTime = seconds;
-});
 
 setDraft(sessionStorage.draft ?? "");
 setUpSearch(openHit);

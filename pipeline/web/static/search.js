@@ -4,6 +4,8 @@ import { Refusal, request } from "./connection.js";
 import { $, element, frameOf, setText } from "./dom.js";
 import { spanOf } from "./times.js";
 
+const WEAK_SCORE = 0.2; // scores run from 0 to 1
+
 let underWay = null;
 
 export function setUpSearch(onChosen) {
@@ -35,12 +37,13 @@ async function search(text, onChosen) {
 }
 
 function hitButton(hit, onChosen) {
+  const isWeak = hit.score < WEAK_SCORE;
   return element(
     "button",
-    { className: "moment", title: `${hit.video}\n${hit.text}`.trim(), onclick: () => onChosen(hit) },
+    { className: isWeak ? "moment weak" : "moment", title: `${hit.video}\n${hit.text}`.trim(), onclick: () => onChosen(hit) },
     frameOf(`/api/library/${hit.key}`, hit),
     element("b", { className: "name" }, hit.video),
-    element("span", {}, spanOf(hit)),
+    element("span", {}, spanOf(hit), isWeak && " · weak"),
     hit.text && element("span", { className: "words" }, hit.text),
   );
 }

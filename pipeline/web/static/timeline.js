@@ -6,7 +6,7 @@ import { clock, seek, seekButton, spanOf } from "./times.js";
 
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
 const MAX_TICKS = 7;
-const MIN_PICTURED_SHARE = 1 / 30; // a shorter scene is too narrow to show a frame in
+const MIN_FILLED_SHARE = 1 / 30; // of the video. A shorter block is too narrow for a frame or a word
 const MAX_SOUND_ROWS = 3;
 const EMPTY = { scenes: [], speech: [], sounds: null, screen_text: [], is_complete: false };
 
@@ -16,7 +16,9 @@ let shown = { id: null, key: null, timeline: EMPTY, duration: 1 };
 export async function fetchTimeline(conversation) {
   const { id, timeline: { key }, duration_seconds: duration } = conversation;
   if (conversation.video !== "accepted" || (shown.id === id && shown.key === key)) return;
-  shown = { id, key, duration, timeline: await request("GET", `${addressOf(id)}/timeline`) };
+  const timeline = await request("GET", `${addressOf(id)}/timeline`);
+  timeline.sounds &&= timeline.sounds.filter(({ text }) => text !== "speech"); // which has a lane of its own
+  shown = { id, key, duration, timeline };
 }
 
 export function showTimeline(conversation) {
@@ -46,17 +48,20 @@ function noSounds({ sounds }) {
 
 function lane(title, kind, rows, whenEmpty) {
   const tracks = rows.some((row) => row.length)
-    ? rows.map((row) => element("div", { className: "track" }, ...row.map((moment) => block(kind, moment))))
+    ? rows.map((row) => element("div", { className: "track" }, ...row.map((moment, index) => block(kind, moment, row[index + 1]))))
     : [element("div", { className: "track note" }, whenEmpty)];
   return element("div", { className: `lane ${kind}` }, element("span", {}, title), element("div", {}, ...tracks));
 }
 
-function block(kind, moment) {
+// It is coloured for as long as the moment lasts. Its words may run on to the next one.
+function block(kind, moment, next) {
   const share = (moment.end_seconds - moment.start_seconds) / shown.duration;
+  const room = Math.max(share, ((next?.start_seconds ?? shown.duration) - moment.start_seconds) / shown.duration);
   const title = `${spanOf(moment)} ${moment.text}`.trim();
-  const content = kind === "scenes" ? share >= MIN_PICTURED_SHARE && frameOf(addressOf(shown.id), moment) : moment.text;
+  const content = room >= MIN_FILLED_SHARE && (kind === "scenes" ? frameOf(addressOf(shown.id), moment) : moment.text);
   const button = seekButton(moment.start_seconds, { title, ariaLabel: title }, content);
-  Object.assign(button.style, { left: percent(moment.start_seconds / shown.duration), width: percent(share) });
+  Object.assign(button.style, { left: percent(moment.start_seconds / shown.duration), maxWidth: percent(room) });
+  button.style.setProperty("--share", share);
   return button;
 }
 

@@ -8,10 +8,16 @@ const WAITING = { unsent: "Not sent yet", waiting: "Waiting its turn", answering
 const SOURCES = { picture: "seen", caption: "seen", speech: "said", sound: "heard", text: "written" };
 const AT_END_PIXELS = 40;
 
+// The conversation stays scrolled to its end as it grows, unless the visitor has scrolled back.
+const talk = $("#talk");
+let follows = true;
+const follow = () => follows && (talk.scrollTop = talk.scrollHeight);
+talk.onscroll = () => (follows = talk.scrollHeight - talk.scrollTop - talk.clientHeight < AT_END_PIXELS);
+new ResizeObserver(follow).observe(talk);
+
 export function showTurns(conversation, onRetry) {
-  const [talk, list, turns] = [$("#talk"), $("#turns"), conversation?.turns ?? []];
-  const follows = talk.scrollHeight - talk.scrollTop - talk.clientHeight < AT_END_PIXELS;
-  const isLonger = turns.length > list.children.length;
+  const [list, turns, earlierHeight] = [$("#turns"), conversation?.turns ?? [], talk.scrollHeight];
+  follows ||= turns.length > list.children.length;
   while (list.children.length > turns.length) list.lastChild.remove();
   turns.forEach((turn, index) => {
     const item = list.children[index] ?? list.appendChild(element("div", { className: "turn" }));
@@ -24,7 +30,7 @@ export function showTurns(conversation, onRetry) {
       isByAnother && element("p", { className: "note" }, `Answered by ${turn.model}`),
     ]);
   });
-  if (follows || isLonger) talk.scrollTop = talk.scrollHeight;
+  if (talk.scrollHeight !== earlierHeight) follow();
 }
 
 function reply(conversation, turn, onRetry) {
