@@ -49,6 +49,11 @@ class FrameEncoder:
 
         self.processor, self.template, self.model = load_pretrained(name, "--vision-model", _read_vision_side, revision)
         is_narrow = not is_exact and is_bfloat16_cpu(device)
+        if is_narrow:
+            from pipeline.extractors.attention import HEAD_BY_HEAD
+
+            with quiet_transformers():
+                self.model.set_attn_implementation({"vision_config": HEAD_BY_HEAD})
         self.model.to(device, torch.bfloat16 if is_narrow else torch.float32)
         pack_linear_layers(self.model, ENCODING, "" if is_narrow else None)
 

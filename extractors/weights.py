@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from pipeline.data import hub
-from pipeline.data.cache import cache_folder
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
 from pipeline.data.files import file_sha256, key_of, remove_partials, replacing, write_bytes
@@ -20,6 +20,7 @@ from pipeline.data.files import file_sha256, key_of, remove_partials, replacing,
 # Given a file's name and size in bytes, opens a display and yields a function that takes the bytes so far.
 ShowDownload = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 _MODEL_SETTINGS = ("config.json", "*processor_config.json", "chat_template*")  # those that bear on its rows
+_CACHE = "video-dialogue-pipeline"
 _NOT_DOWNLOADED = HashedFile(path="", stamp=(0, 0, 0), sha256="0")
 
 
@@ -103,7 +104,7 @@ class WeightFinder:
         """Likewise, without a download."""
         places = [folder.absolute() / source.name] if folder else []
         places += [Path(file.path) for file in self.known.values() if file.sha256 == sha256]
-        places += [cache_folder() / source.name] if sha256 else []
+        places += [user_cache_path(_CACHE) / source.name] if sha256 else []
         files = (self.hashed(place) for place in places if place.is_file())
         return next((file for file in files if sha256 in (None, file.sha256)), None)
 
@@ -151,8 +152,7 @@ class WeightFinder:
             ) from error
 
     def _from_publisher(self, source: PublishedFile) -> Path | None:
-        path = cache_folder() / source.name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = user_cache_path(_CACHE, ensure_exists=True) / source.name
         with FileLock(path.parent / ".lock"):
             # A record names a cached file's source, and its SHA-256 as it passed the check, so that any change shows.
             origin = key_of([source.url, source.sha256, source.git_blob])

@@ -13,6 +13,8 @@ from pipeline.models.backbones.base import DialogueNetwork
 from pipeline.models.packing import Batch, Tree, collate
 from pipeline.models.settings import DecodeSettings
 
+OnTokens = Callable[[list[int]], object] | None
+
 
 @dataclass
 class Decoded:
@@ -61,9 +63,11 @@ class _Continuations:
     So the prompt is encoded once, and the cache is never copied for a beam or reordered.
     """
 
-    def __init__(self, network: DialogueNetwork, prompts: Sequence[Tree], kv_cache: KvCache | None) -> None:
-        assert kv_cache is None or len(prompts) == 1
-        self.network = network
+    def __init__(
+        self, network: DialogueNetwork, prompts: Sequence[Tree], kv_cache: KvCache | None, on_tokens: OnTokens = None
+    ) -> None:
+        assert len(prompts) == 1 or not (kv_cache or on_tokens)
+        self.network, self.on_tokens = network, on_tokens
         if kv_cache:
             self.cache, start = kv_cache.take(prompts[0])
             known, batch = [start], collate(prompts).after(start)
@@ -92,6 +96,8 @@ class _Continuations:
         itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand(len(rows), -1, -1)
         self.visible = torch.cat([self.visible[rows, parents], itself], dim=2)
         self.tokens = torch.cat([self.tokens[rows, parents], tokens[..., None]], dim=2)
+        if self.on_tokens and (agreed := int((self.tokens[0] == self.tokens[0, 0]).all(dim=0).cumprod(dim=0).sum())):
+            self.on_tokens(self.tokens[0, 0, :agreed].tolist())
         self.alive, self.segments, self.positions = self.alive[keep], self.segments[keep], self.positions[keep] + 1
         segments, positions = self.segments.expand_as(tokens), self.positions.expand_as(tokens)
         self.hidden = self.network(Batch(tokens, segments, positions, self.visible, torch.empty(0)), self.cache)
@@ -104,13 +110,11 @@ def decode(
     eos: int,
     settings: DecodeSettings,
     kv_cache: KvCache | None = None,
-    on_tokens: Callable[[list[int]], object] | None = None,
+    on_tokens: OnTokens = None,
 ) -> list[Decoded]:
-    """For each prompt, from 1 to `max_tokens` tokens. `on_tokens` gets the first one's so far, if they are settled."""
-    state = _Continuations(network, prompts, kv_cache)
-    if settings.method == "beam":
-        return _beam_search(state, prompts, eos, settings)
-    return _single_path(state, prompts, eos, settings, on_tokens)
+    """For each prompt, from 1 to `max_tokens` tokens. `on_tokens` gets what a lone one's hypotheses agree on."""
+    search = _beam_search if settings.method == "beam" else _single_path
+    return search(_Continuations(network, prompts, kv_cache, on_tokens), prompts, eos, settings)
 
 
 @torch.inference_mode()
@@ -148,13 +152,7 @@ def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, setti
     return answers
 
 
-def _single_path(
-    state: _Continuations,
-    prompts: Sequence[Tree],
-    eos: int,
-    settings: DecodeSettings,
-    on_tokens: Callable[[list[int]], object] | None,
-) -> list[Decoded]:
+def _single_path(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[Decoded]:
     answers = [Decoded() for _ in prompts]
     # Each prompt has its own draws, so they do not depend on what else is in the batch.
     randoms = [np.random.default_rng([settings.seed, *map(abs, prompt.tokens)]) for prompt in prompts]
@@ -175,8 +173,6 @@ def _single_path(
                 answers[index].is_cut_off = True
         if length == settings.max_tokens or not keep.any():
             break
-        if on_tokens:
-            on_tokens(answers[0].tokens)
         state.extend(keep, torch.zeros_like(tokens)[:, None], tokens[:, None])
     return answers
 

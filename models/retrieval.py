@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SCALE = 100  # about SigLIP2's own, from cosines to logits
 _BASELINE_SHARE = 0.5
-SEEN_WEIGHTS = (0.7, 0.0, -3.5)  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
+SEEN_WEIGHTS = (0.39, -0.65, 4.2)  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
 _SEEN_SCORE, _SEEN_SLOPE = 6.0, 0.7
 _SPAN_DROP = 4  # an event lasts while its score is within this of its peak
 _PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5

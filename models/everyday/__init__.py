@@ -1,7 +1,7 @@
 """A thousand everyday things to see, written by a language model, with their SigLIP2 text vectors.
 
 They name what a frame shows, and are what a question's match with a frame is judged against. The vectors take a
-minute to compute, so they are kept here. After editing things.txt, run `scripts/everyday-vectors`.
+minute to compute, so they are kept here. After editing things.txt, run `scripts/precompute everyday`.
 """
 
 from functools import cache

@@ -1,10 +1,15 @@
-"""What a question needs: linear classifiers on a sentence encoder's states, fitted to the example questions."""
+"""What a question needs: linear classifiers on a sentence encoder's states, fitted to the example questions.
+
+The fitted weights are kept here. After a change in this folder, run `scripts/precompute questions`.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, get_args
 
 import torch
+from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy, normalize, pad
 
 from pipeline.models.questions.examples import Example
@@ -18,6 +23,7 @@ Form = Literal[
 Source = Literal["picture", "sound", "speech", "text"]
 Place = Literal["anywhere", "time", "start", "middle", "end", "same"]  # the last: where the previous answer was
 LABELS = {"form": get_args(Form), "source": get_args(Source), "place": get_args(Place)}
+HEADS_FILE = Path(__file__).with_name("classifier.safetensors")
 _TWO_SUBJECTS = ("order", "precedes", "follows")
 _WEIGHT_DECAY, _ITERATIONS = 1e-5, 100
 
@@ -36,7 +42,7 @@ class Intent:
 @dataclass(frozen=True)
 class QuestionClassifier:
     encoder: SentenceEncoder
-    heads: Heads
+    heads: Heads = field(default_factory=lambda: {name: it.float() for name, it in load_file(HEADS_FILE).items()})
 
     def intent(self, question: str) -> Intent:
         [(words, states)] = self.encoder.words([question])
@@ -62,7 +68,6 @@ def _best_runs(log_odds: list[float], count: int) -> list[range]:
     return best.get((count, len(log_odds)), nothing)[1]
 
 
-@torch.inference_mode(False)
 def fit(encoder: SentenceEncoder, examples: Sequence[Example]) -> Heads:
     examples = sorted(examples, key=lambda example: len(example.text))  # so that batches need little padding
     words, states = zip(*encoder.words([example.text for example in examples]), strict=True)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 
-TEXT = files(__package__).joinpath("examples.toml").read_text(encoding="utf-8")
-_FILLINGS = 5  # of each template
+_FILLINGS = 6  # of each template
 _TIMES = (
     "{m}:{s:02}", "{m}:{s:02}", "0{m}:{s:02}", "{total} seconds", "{total}s", "second {total}", "minute {m}",
     "{m} minutes and {s} seconds", "{m} min {s} sec", "{m}m{s}s", "two minutes", "thirty seconds",
@@ -25,8 +24,8 @@ class Example:
 
 
 def examples() -> list[Example]:
-    table, draws = tomllib.loads(TEXT), random.Random(0)
-    fillers, made = _Fillers(table["fillers"], draws), []
+    table = tomllib.loads(files(__package__).joinpath("examples.toml").read_text(encoding="utf-8"))
+    fillers, made = _Fillers(table["fillers"], random.Random(0)), []
     for group in table["groups"]:
         labels = {
             "form": group["form"],
@@ -34,8 +33,8 @@ def examples() -> list[Example]:
             "place": group.get("place", "anywhere"),
         }
         for template in group["questions"]:
-            for filling in range(_FILLINGS if "{" in template else 2):
-                source = "sound" if group.get("also_heard") and filling == 0 else labels["source"]
+            for filling in range(_FILLINGS if "{" in template else 4):
+                source = "sound" if group.get("also_heard") and filling % 5 == 0 else labels["source"]
                 text = fillers.fill(template, is_heard=source == "sound")
                 text = text.rstrip("?.") if filling % 2 else text  # as many people type
                 made.append(

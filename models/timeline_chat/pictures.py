@@ -1,7 +1,7 @@
 """Answers from the picture: SigLIP2's rows say where to look, and the vision-language model looks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,14 +10,18 @@ from pipeline.data.timeline import Moment, clock
 from pipeline.models import everyday
 from pipeline.models.conversation import OnText, Reply
 from pipeline.models.retrieval import SCALE, TimelineIndex
-from pipeline.models.timeline_chat.places import summary_parts
+from pipeline.models.timeline_chat.asked import Asked, Found
+from pipeline.models.timeline_chat.places import scenes_around, summary_parts
 from pipeline.models.timeline_chat.viewer import Times, Viewer
-from pipeline.models.timeline_chat.wording import listing
+from pipeline.models.timeline_chat.wording import listing, quoted
 
 _BRIEFLY, _WHAT_HAPPENS = "Answer with one short sentence.", "What is happening?"
-# The model leans to "No", and alone is often wrong. `benchmarks.timeline.calibration` fits these.
-YES_WEIGHTS = (1.0, 0.5)  # of its log-odds, and of 1
-PRESENCE_WEIGHTS = (0.5, 0.0, 0.7, -2.0)  # of `presence_signs`, and of 1
+# The model's own yes or no is not to be taken at face value. `benchmarks.timeline.calibration` fits these.
+YES_WEIGHTS = (1.25, -0.43)  # of its log-odds, and of 1
+PRESENCE_WEIGHTS = (0.36, -0.24, 1.15, 0.76)  # of `presence_signs`, and of 1
+_SHOWS = "Does the video show {}?"
+_LIKELY, _UNLIKELY = 1.0, -1.0  # log-odds
+_FEW_SCENES = 2
 _HINT_PROBABILITY, _HINT_SECONDS = 0.3, 4
 _SUMMARY_PARTS, _SUMMARY_PART_SECONDS, _SUMMARY_BATCH = 12, 20, 4
 
@@ -36,12 +40,30 @@ class Pictures:
         sighting = self.index.seen(subject, span)
         return sighting.moment, tuple(sorted(sighting.frame_seconds[: self.viewer.frame_count]))
 
-    def tell(
-        self, question: str, subject: str, span: Moment, caption: str, history: Sequence[Turn], on_text: OnText | None
-    ) -> Reply:
-        moment, times = self.frames_for(subject, span)
-        text = self.viewer.write(times, f"{question} {_BRIEFLY}", self.context(moment, caption), history, on_text)
-        return Reply(text, [moment])
+    def tell(self, asked: Asked, caption: str, history: Sequence[Turn]) -> Reply:
+        """The model answers anything that it is asked, so it is not asked about what is not there."""
+        has_choice = not asked.is_placed and len(self.index.timeline.scenes) > _FEW_SCENES
+        moment, times = self.frames_for(asked.text if asked.subject or has_choice else "", asked.span)
+        if asked.subject and not caption:
+            signs = [*self.index.seen(asked.subject, asked.span).signs, self._shows(times, asked.subject), 1]
+            if np.dot(PRESENCE_WEIGHTS, signs) < _UNLIKELY:
+                return Reply(f'I cannot tell: I find nothing about "{asked.subject}".', [asked.span])
+        context = self.context(moment, caption)
+        return Reply(self.viewer.write(times, f"{asked.text} {_BRIEFLY}", context, history, asked.on_text), [moment])
+
+    def read(self, line: Moment) -> Moment:
+        """The text in a frame, as the model reads it."""
+        seconds = min(line.middle_seconds, line.start_seconds + 1)  # of the frame in which the line was first found
+        read = self.viewer.write((seconds,), "What does the text in the picture say? Give only the text.")
+        return Moment(line.start_seconds, line.end_seconds, "text", read.strip('"'))
+
+    def look_for_text(self, asked: Asked) -> Reply | None:
+        """For what Tesseract misses, such as handwriting or a sign at an angle."""
+        seconds = self.index.seen(asked.text, asked.span).frame_seconds[0]
+        if np.dot(YES_WEIGHTS, [self._shows((seconds,), "any written text"), 1]) < _LIKELY:
+            return None
+        line = self.read(Moment(seconds, seconds))
+        return Reply(quoted(line), [replace(line, start_seconds=max(0, seconds - 1), end_seconds=seconds + 1)])
 
     def describe(self, span: Moment, caption: str, on_text: OnText | None) -> Reply:
         """In order, a sentence for each part."""
@@ -68,8 +90,19 @@ class Pictures:
         times = self.frames_for(subject, span)[1]
         return [*self.index.seen(subject, span).signs, self.viewer.yes_log_odds(times, question)]
 
-    def is_there(self, question: str, subject: str, span: Moment) -> bool:
-        return bool(np.dot(PRESENCE_WEIGHTS, [*self.presence_signs(question, subject, span), 1]) > 0)
+    def presence(self, question: str, subject: str, span: Moment) -> Found:
+        log_odds = np.dot(PRESENCE_WEIGHTS, [*self.presence_signs(question, subject, span), 1])
+        return Found([self.index.seen(subject, span).moment], bool(log_odds > 0))
+
+    def is_plain_to_see(self, subject: str, span: Moment) -> bool:
+        return self.index.seen(subject, span).log_odds > _LIKELY
+
+    def find(self, subject: str, span: Moment, looks: bool) -> Found:
+        """For a question that takes it to be there. The model looks only if the rows leave doubt."""
+        if looks and not self.is_plain_to_see(subject, span):
+            return self.presence(_SHOWS.format(subject), subject, span)
+        sighting = self.index.seen(subject, span)
+        return Found([sighting.moment], sighting.log_odds > _UNLIKELY)
 
     def check(self, question: str, subject: str, span: Moment, caption: str) -> Reply:
         """Yes or no about a detail, which the rows are too coarse for."""
@@ -84,14 +117,16 @@ class Pictures:
         ]
         return "\n".join(filter(None, [*stored, *others]))
 
+    def _shows(self, times: Times, subject: str) -> float:
+        return self.viewer.yes_log_odds(times, _SHOWS.format(subject))
+
     def _hint(self, moment: Moment) -> str:
         """SigLIP2 knows more things by sight than the small model does, so it names one where it is fairly sure."""
         timeline, middle = self.index.timeline, moment.middle_seconds
         near = Moment(
             min(moment.start_seconds, middle - _HINT_SECONDS), max(moment.end_seconds, middle + _HINT_SECONDS)
         )
-        scenes = [scene for scene in timeline.scenes if scene.overlaps(moment)]
-        rows = timeline.during(near.within(Moment(scenes[0].start_seconds, scenes[-1].end_seconds))).pictures.rows
+        rows = timeline.during(near.within(scenes_around(moment, timeline))).pictures.rows
         logits = SCALE * everyday.vectors() @ rows.mean(axis=0)
         is_sure = np.exp(logits.max() - np.logaddexp.reduce(logits)) >= _HINT_PROBABILITY
         return f"This seems to show {everyday.things()[logits.argmax()]}." if is_sure else ""

@@ -43,6 +43,11 @@ def beside(moment: Moment, timeline: Timeline, is_after: bool) -> Moment | None:
     return next((part for part in parts if part.seconds >= min(_AROUND_SECONDS, step / 2)), None)
 
 
+def scenes_around(moment: Moment, timeline: Timeline) -> Moment:
+    scenes = [scene for scene in timeline.scenes if scene.overlaps(moment)] or [moment]
+    return Moment(scenes[0].start_seconds, scenes[-1].end_seconds)
+
+
 def summary_parts(timeline: Timeline, most: int) -> list[Moment]:
     """The whole timeline in at most so many parts. The neighbouring pieces that are most alike are joined first."""
     rows, scenes = timeline.pictures.rows, pairwise(timeline.scene_starts)

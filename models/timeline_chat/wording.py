@@ -35,3 +35,8 @@ def joined_up(moments: Sequence[Moment], gap_seconds: float = 1) -> list[Moment]
             moment = Moment(last.start_seconds, max(last.end_seconds, moment.end_seconds), last.source, last.text)
         joined.append(moment)
     return joined
+
+
+def quoted(line: Moment) -> str:
+    speaker = "someone says" if line.source == "speech" else "the screen reads"
+    return f'At {clock(line.start_seconds)} {speaker}: "{line.text}"'

@@ -1,17 +1,22 @@
 """Answers from the words in a video, spoken or on screen. Each quotes the line that it rests on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.data.timeline import Moment, clock
+from pipeline.data.timeline import Event, Moment
 from pipeline.models.conversation import Reply
 from pipeline.models.retrieval import Match, TimelineIndex
+from pipeline.models.timeline_chat.asked import Asked
+from pipeline.models.timeline_chat.wording import quoted
 
 _READ_WORDS = 260  # that the reader gets, so that an answer takes as long for an hour of talk as for two minutes
 _QUOTED_WORDS, _QUOTED_LINES = 60, 6
-_WORTH_READING = -3.0  # the log-odds of the best passage, for a question that does not ask about words
+_WORTH_READING, _MENTIONED = -3.0, -1.0  # log-odds of the best passage
+# How sure the reader must be that the words tell the answer; less so where the question asks about them.
+_CONFIDENCE, _NAMED_CONFIDENCE = 0.75, 0.2
+_CLEAR_READING = 0.9  # below this confidence of Tesseract's, the vision model reads the frame
 
 
 @dataclass(frozen=True)
@@ -26,34 +31,53 @@ class Fact:
         return Reply(f"{opening} {quoted(self.line)}", [self.line])
 
 
-def quoted(line: Moment) -> str:
-    speaker = "someone says" if line.source == "speech" else "the screen reads"
-    return f'At {clock(line.start_seconds)} {speaker}: "{line.text}"'
-
-
 @dataclass(frozen=True)
 class Words:
     index: TimelineIndex
+    read_again: Callable[[Moment], Moment]  # a line on screen, by the vision model
 
-    def spoken_fact(self, question: str, span: Moment, is_asked_for: bool) -> Fact | None:
-        return self._fact(question, self.index.said(question, span), self.index.timeline.speech, is_asked_for)
+    def answer(self, asked: Asked) -> Reply | None:
+        """From what is said or written, if either tells. The one that the question names goes first."""
+        timeline, facts = self.index.timeline, list[Fact]()
+        span = timeline.span if asked.intent.place == "same" and asked.subject else asked.span
+        tracks = {"speech": (self.index.said, timeline.speech), "text": (self.index.written, timeline.screen_text)}
+        for source in sorted(tracks, key=lambda source: source != asked.intent.source):
+            (search, lines), is_named = tracks[source], source == asked.intent.source
+            if (matches := search(asked.text, span)) and (is_named or matches[0].log_odds > _WORTH_READING):
+                fact = self._fact(asked.text, matches, lines)
+                facts += [fact] * (fact.confidence >= (_NAMED_CONFIDENCE if is_named else _CONFIDENCE))
+                if fact.confidence >= _CONFIDENCE:
+                    break
+        if not facts:
+            return None
+        fact = max(facts, key=lambda fact: fact.confidence)
+        return fact.reply() if _is_clear(fact.line) else self._quote(fact.line)
 
-    def written_fact(self, question: str, span: Moment, is_asked_for: bool) -> Fact | None:
-        return self._fact(question, self.index.written(question, span), self.index.timeline.screen_text, is_asked_for)
-
-    def mention(self, subject: str, span: Moment, is_spoken: bool) -> Moment | None:
+    def mentions(self, subject: str, span: Moment, is_spoken: bool) -> list[Moment]:
         """The line that is most about the subject, if any is."""
         matches = (self.index.said if is_spoken else self.index.written)(subject, span)
-        if not matches or matches[0].log_odds < -1:
-            return None
+        if not matches or matches[0].log_odds < _MENTIONED:
+            return []
         lines = _lines_of(matches[0].moment, self.index.timeline.speech) if is_spoken else [matches[0].moment]
-        return self.index.best_line(subject, lines).moment
+        return [self.index.best_line(subject, lines).moment]
 
-    def _fact(
-        self, question: str, matches: Sequence[Match], lines: Sequence[Moment], is_asked_for: bool
-    ) -> Fact | None:
-        if not matches or (matches[0].log_odds < _WORTH_READING and not is_asked_for):
-            return None
+    def nearest_speech(self, asked: Asked) -> Reply | None:
+        lines = self.mentions(asked.subject or asked.text, asked.span, is_spoken=True)
+        return Reply(f"I find no clear answer in what is said. {quoted(lines[0])}", lines) if lines else None
+
+    def nearest_text(self, asked: Asked) -> Reply | None:
+        """The line on screen that fits the question; or, if it asks for none in particular, the clear ones."""
+        clear = list(filter(_is_clear, self.index.timeline.during(asked.span).screen_text))
+        matches = self.index.written(asked.text, asked.span)
+        if matches and matches[0].log_odds > (_WORTH_READING if asked.subject else _MENTIONED):
+            return self._quote(matches[0].moment)
+        return recital(clear) if clear and (asked.is_placed or not asked.subject or len(clear) <= 2) else None
+
+    def _quote(self, line: Moment) -> Reply:
+        line = line if _is_clear(line) else self.read_again(line)
+        return Reply(quoted(line), [line])
+
+    def _fact(self, question: str, matches: Sequence[Match], lines: Sequence[Moment]) -> Fact:
         read: dict[Moment, None] = {}  # the best passage's lines first
         for match in matches:
             read |= dict.fromkeys(_lines_of(match.moment, lines))
@@ -76,6 +100,10 @@ def recital(lines: Sequence[Moment]) -> Reply:
     chosen = [max((lines[place] for place in stretch), key=lambda line: len(line.text)) for stretch in stretches]
     opening = f"These are {len(chosen)} of {len(lines):,} lines. " if len(chosen) < len(lines) else ""
     return Reply(opening + " ".join(map(quoted, chosen)), chosen)
+
+
+def _is_clear(line: Moment) -> bool:
+    return not isinstance(line, Event) or line.score >= _CLEAR_READING
 
 
 def _lines_of(passage: Moment, lines: Sequence[Moment]) -> list[Moment]:

@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline import console
-from pipeline.data.cache import cached_arrays
 from pipeline.data.features import StreamSpec
-from pipeline.data.files import file_sha256
 from pipeline.device import choose_device
 from pipeline.extractors.siglip import TextEncoder
 from pipeline.extractors.weights import HubModel
-from pipeline.models.questions import examples
 from pipeline.tracks.choice import weight_files, weight_finder
 from pipeline.workspace import Workspace
 
@@ -63,17 +59,9 @@ class TextEncoders:
 
     @cached_property
     def classifier(self) -> "QuestionClassifier":
-        import torch
+        from pipeline.models.questions.classifier import QuestionClassifier
 
-        from pipeline.models.questions import classifier
-
-        def fitted() -> dict[str, np.ndarray]:
-            console.note("Learning what kinds of question there are. This is done once.")
-            return {name: head.numpy() for name, head in classifier.fit(self.sentences, examples.examples()).items()}
-
-        code = [file_sha256(Path(str(module.__file__))) for module in (classifier, examples)]
-        heads = cached_arrays("question-classifier", [SENTENCE_MODEL.commit, examples.TEXT, code], fitted)
-        return classifier.QuestionClassifier(self.sentences, {name: torch.tensor(it) for name, it in heads.items()})
+        return QuestionClassifier(self.sentences)
 
     def _folder(self, model: HubModel) -> Path:
         with weight_finder(self.workspace) as finder:

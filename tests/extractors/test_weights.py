@@ -13,6 +13,7 @@ import torch
 
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
+from pipeline.extractors import weights
 from pipeline.extractors.i3d import resnet as i3d_resnet
 from pipeline.extractors.i3d.resnet import I3D_R50
 from pipeline.extractors.weights import PublishedFile, WeightFinder
@@ -48,7 +49,7 @@ def server():
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir()
-    monkeypatch.setattr("pipeline.data.cache.user_cache_path", lambda *_, **__: tmp_path / "cache")
+    monkeypatch.setattr(weights, "user_cache_path", lambda *_, **__: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "cache"
 

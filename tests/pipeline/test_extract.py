@@ -109,7 +109,7 @@ def test_unreachable_weights_name_the_remedies_and_lose_nothing(cli, videos, clo
     before = cli.json("status")
     address = f"http://127.0.0.1:{closed_port}/rgb_imagenet.pt"
     monkeypatch.setattr(RgbI3d, "weights", [replace(I3D_RGB, url=address)])
-    monkeypatch.setattr("pipeline.data.cache.user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("pipeline.extractors.weights.user_cache_path", lambda *_, **__: tmp_path)
     message = cli.error("extract", "--videos", videos, "--features", "paper")
     assert all(part in message for part in (address, "--weights DIR", "--features light"))
     assert cli.json("status") == before
