@@ -13,10 +13,10 @@ from benchmarks.timing import arguments, race, report
 from pipeline.data.dialogues import read_dialogues
 from pipeline.data.features import Features
 from pipeline.models.card import ModelCard
-from pipeline.models.conversation import Conversation
 from pipeline.models.decoding import decode
 from pipeline.models.model import DialogueModel
 from pipeline.models.packing import merge
+from pipeline.models.run_conversation import RunConversation
 from pipeline.models.sequence import Example, Segment
 from pipeline.models.settings import DecodeSettings, TrainSettings
 
@@ -52,7 +52,7 @@ def follow_ups(folder, dialogue):
     model = DialogueModel.load(folder, torch.device("cpu"))
     widths = model.card.feature_set.widths if model.card.feature_set else []
     features = Features(ROWS[:, : sum(widths)], np.zeros((len(ROWS), 2))) if widths else None
-    conversation, seconds = Conversation(model, features, dialogue.caption, DecodeSettings()), []
+    conversation, seconds = RunConversation(model, features, DecodeSettings(), caption=dialogue.caption), []
     for turn in dialogue.turns:
         started = time.perf_counter()
         conversation.ask(turn.question)

@@ -1,25 +1,23 @@
-"""Five ways to answer real questions about real videos, each with the true earlier turns as its history.
+"""A text-only model on real questions about real videos, with three kinds of caption and the true earlier turns.
 
 Yes/no questions are those that begin with an auxiliary verb, and whose reference begins with yes or no. An answer
 is right if it begins with the same word.
 """
 
-import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.timeline.questions import ASKS_YES_OR_NO, first_word
 from benchmarks.timing import arguments
 from pipeline import api
 from pipeline.cli.text import table
 from pipeline.data.answers import read_references, result_entries
-from pipeline.data.dialogues import Turn, every_turn, read_dialogues
+from pipeline.data.dialogues import every_turn, read_dialogues
 from pipeline.data.files import write_json
-from pipeline.models.text_style import to_model, to_reader
+from pipeline.models.text_style import to_model
 from pipeline.stages.evaluate import evaluate
 from pipeline.stages.generate import GenerateOptions, generate
-
-ASKS_YES_OR_NO = re.compile(r"(is|are|was|were|do|does|did|can|could|has|have|will|would)\b")
 
 parser = arguments()
 parser.add_argument("--videos", type=Path, required=True, help="<id>.mp4 for each dialogue.")
@@ -30,20 +28,7 @@ parser.add_argument("--output", type=Path, default="benchmarks/results", help="G
 given = parser.parse_args()
 questions = every_turn(dialogues := read_dialogues(given.dialogs))
 api.describe(given.videos, work=given.work)
-starter_model, text_model = (api.load_model(run, work=given.work) for run in ("starter", given.model))
-
-
-def pretrained_answers(dialogue):
-    """The bare model's and the starter's. They see the same frames; the bare one has no transcript or instruction."""
-    chat = starter_model.talk_about(given.videos / f"{dialogue.video}.mp4")
-    turns = [Turn(to_reader(turn.question, "avsd"), (to_reader(turn.answer, "avsd"),)) for turn in dialogue.turns]
-
-    def answers(instructions):
-        for place, turn in enumerate(turns):
-            chat.instructions, chat.history = instructions, turns[:place]
-            yield chat.ask(turn.question)
-
-    return [list(answers(instructions)) for instructions in ("", chat.instructions)]
+text_model = api.load_model(given.model, work=given.work)
 
 
 def text_answers(captions, keep_given=False):
@@ -51,14 +36,7 @@ def text_answers(captions, keep_given=False):
     return generate(text_model, asked, {}, given.work / "latest.json", GenerateOptions(captions, overwrite=True))
 
 
-def first_word(text):
-    return re.match(r"\w*", text.lower())[0]
-
-
-bare, starter = zip(*map(pretrained_answers, dialogues), strict=True)
 systems = {
-    "bare": [text for texts in bare for text in texts],
-    "starter": [text for texts in starter for text in texts],
     "text-described": text_answers("described"),
     "text-no-caption": text_answers("none"),
     "text-human-caption": text_answers("given", keep_given=True),

@@ -24,7 +24,7 @@ YAMNET = PublishedFile(
     timeout_seconds=2,  # chat goes on without it
 )
 PATCH_SAMPLES, HOP_SECONDS = 15_600, 0.5
-_BEGINS, _LASTS = 0.2, 0.1  # an event has a score of the first somewhere, and lasts while it has the second
+_BEGINS, _LASTS = 0.3, 0.15  # an event has a score of the first somewhere, and lasts while it has the second
 _MAX_GAP_HOPS = 4  # so that a dog's barks are one event
 # YAMNet lists AudioSet's tree depth first, so a class and the last one under it stand for a whole branch.
 _GENERAL = {

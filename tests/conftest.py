@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 from pipeline.cli import app
 from pipeline.device import TORCH_ENVIRONMENT
+from pipeline.extractors.sounds import YAMNET
 from tests.media import write_clock_clip
 
 os.environ.update(TORCH_ENVIRONMENT)  # as the command does
@@ -125,6 +127,16 @@ def command_line():
 @pytest.fixture
 def cli(tmp_path):
     return CommandLine(tmp_path / "work")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_sound_model_from_its_publisher():
+    """Tests download from the hub alone, so the sound model's address is a port of our own that refuses."""
+    with socket.socket() as reserved, pytest.MonkeyPatch.context() as patch:
+        reserved.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{reserved.getsockname()[1]}/{YAMNET.name}"
+        patch.setattr("pipeline.tracks.timelines.YAMNET", replace(YAMNET, url=url))
+        yield
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from num2words import num2words
 
 _CLOCK = r"(?<![\w:.])(?P<clock>\d{1,3}(?::[0-5]\d){1,2}(?:\.\d+)?)(?![\d:]|\s*[ap]\.?m\b)"
 _NUMBER = r"\d+(?:\.\d+)?"
-_UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)(?![a-z])"
+_UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|(?<!(?:19|20)\d0)s)(?![a-z])"  # not as in "the 1990s"
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from pipeline.data.features import Features
-from pipeline.models.conversation import Conversation
 from pipeline.models.decoding import decode, nucleus_sample
 from pipeline.models.generation import Question, answer
 from pipeline.models.packing import merge
+from pipeline.models.run_conversation import RunConversation
 from pipeline.models.sequence import FIRST_ROW
 from pipeline.models.settings import DecodeSettings
 from tests.models import plain
@@ -93,7 +93,7 @@ def test_the_nucleus_is_the_smallest_set_that_reaches_p():
 def test_follow_ups_reuse_the_cache_and_answer_as_a_fresh_pass_does(model, make_dialogue, make_rows):
     dialogue, settings, videos_seen = make_dialogue(7), DecodeSettings(max_tokens=6), []
     rows = make_rows(40)
-    conversation = Conversation(model, Features(rows, np.zeros((40, 2))), dialogue.caption, settings)
+    conversation = RunConversation(model, Features(rows, np.zeros((40, 2))), settings, caption=dialogue.caption)
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -108,3 +108,12 @@ def test_follow_ups_reuse_the_cache_and_answer_as_a_fresh_pass_does(model, make_
             conversation.ask(turn.question)
         assert conversation.history[-1].answer == wanted
     assert sum(videos_seen) == 2, "the video is encoded at first, and again after the interruption"
+
+
+@pytest.mark.parametrize("method", ["beam", "greedy"])
+def test_an_answer_is_shown_as_it_grows(method, model, make_rows):
+    settings, shown = DecodeSettings(method=method, beams=2, max_tokens=12, length_bonus=9), []
+    conversation = RunConversation(model, Features(make_rows(4), np.zeros((4, 2))), settings)
+    conversation.ask("what colour ?", shown.append)
+    assert len(set(shown)) >= (2 if method == "greedy" else 1), "beams show only what they agree on"
+    assert [len(text) for text in shown] == sorted(map(len, shown))

@@ -4,17 +4,21 @@ import json
 import shutil
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 from pipeline import api
+from pipeline.catalogue.update import hashed_videos
 from pipeline.data.answers import read_answers
 from pipeline.data.dialogues import Turn
 from pipeline.extractors.frame_tokens import FrameEncoder, FrameTokens
 from pipeline.extractors.video.clip import sliding_windows
 from pipeline.extractors.video.probe import probe
+from pipeline.extractors.video.stills import Stills
 from pipeline.extractors.video.windows import SCENES
 from pipeline.models.losses import target_losses
 from pipeline.models.packing import merge
@@ -43,7 +47,10 @@ def colours(tmp_path_factory):
 def test_a_conversation_has_the_tokens_and_likelihoods_that_transformers_gives(family, tiny, cli, tmp_path):
     name, seconds = (tiny(family), 4) if family in FAMILIES else (family, 1)
     video = ffmpeg(f"-f lavfi -i testsrc2=s=96x64:r=2:d={seconds}", tmp_path / "a.mp4")
-    chat = api.chat(video, vision_model=name, work=cli.work)
+    model = api.load_model(vision_model=name, precision="float32", work=cli.work)
+    model.extraction.require(clip := hashed_videos(model.workspace, [video]))
+    features = model.workspace.store(model.card.feature_set).read(clip[0].sha256)
+    chat = SimpleNamespace(model=model.loaded, features=features)
     texts = ["A caption.\nWhat colour is it?", "It is red.", "And the shape?", "It moves left."]
     history, last = [Turn("What colour is it?", (texts[1],))], Turn(texts[2], (texts[3],))
     example = chat.model.builder.response(len(chat.features.rows), "A caption.", history, last)
@@ -76,15 +83,24 @@ def test_a_conversation_has_the_tokens_and_likelihoods_that_transformers_gives(f
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_captions_and_follows_up_on_a_clip_of_one_frame(family, tiny, cli, tmp_path):
-    video = ffmpeg("-f lavfi -i testsrc2=s=96x64:r=25 -frames:v 1", tmp_path / "a.mp4")
+def test_each_family_captions_and_follows_up_on_a_clip_of_one_frame(family, tiny, command_line, colours):
+    cli = command_line(colours.with_name("one-frame"))  # one workspace, so that the timeline is made once
+    video = ffmpeg("-f lavfi -i testsrc2=s=96x64:r=25 -frames:v 1", cli.work / "a.mp4")
     [described] = api.describe(video, "caption", vision_model=tiny(family), work=cli.work)["videos"]
     assert len(described["caption"]) == 1
-    model = api.load_model(work=cli.work, max_tokens=4)
+    model = api.load_model(work=cli.work, max_tokens=4, precision="float32")
     cached, afresh = model.talk_about(video), model.talk_about(video)
     cached.ask("What is it?")
     afresh.history += cached.history
-    assert cached.ask("And then?") == afresh.ask("And then?")
+    assert cached.ask("What colour is it?") == afresh.ask("What colour is it?")
+
+
+@pytest.mark.parametrize("family", [SMOLVLM2, *FAMILIES])
+def test_frame_tokens_in_the_quicker_arithmetic_are_near_the_exact_ones(family, tiny, shared):
+    name = tiny(family) if family in FAMILIES else family
+    pictures = Stills(shared / "clips/v_ZNVhz7ctTq0.mp4").pictures([3.0], 512)
+    exact, quick = (FrameEncoder(name, None, torch.device("cpu"), it).rows(pictures, 8) for it in (True, False))
+    assert np.linalg.norm(quick - exact) < 0.05 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize(("family", "rank"), [("qwen3_vl", 8), ("llava_onevision", 0)])
