@@ -43,11 +43,9 @@ function reply(conversation, turn, onRetry) {
   // A trained run reads all of a video. Its evidence may tell which part mattered most.
   const strongest = turn.evidence?.spans.find((span) => span.weight >= 1);
   const moments = (strongest ? [strongest] : turn.moments).map((moment) => momentButton(conversation, moment));
-  return [
-    element("p", { className: "answer" }, ...words),
-    moments.length > 0 && element("div", { className: "moments" }, ...moments),
-    turn.evidence && evidenceBar(turn.evidence),
-  ];
+  const answer = element("p", { className: "answer" }, ...words);
+  const frames = moments.length > 0 && element("div", { className: "moments" }, ...moments);
+  return [element("div", { className: "reply" }, answer, frames), turn.evidence && evidenceBar(turn.evidence)];
 }
 
 function momentButton(conversation, moment) {
