@@ -158,5 +158,8 @@ def read_lines(lines: Sequence[np.ndarray]) -> list[tuple[str, float]]:
     for page, its_cells in groupby((cell for cell in cells if cell["text"].strip()), lambda cell: cell["page_num"]):
         words = [(cell["text"], float(cell["conf"]) / 100) for cell in its_cells]
         confidence = np.average([sureness for _, sureness in words], weights=[len(word) for word, _ in words])
-        read[int(page) - 1] = " ".join(word for word, _ in words).strip("|_~ "), round(float(confidence), 2)
+        read[int(page) - 1] = (
+            " ".join(word for word, _ in words).strip("|_~[]\N{LEFT SINGLE QUOTATION MARK} "),
+            round(float(confidence), 2),
+        )
     return read

@@ -56,6 +56,10 @@ class TextEncoder:
         tokens = list(self.tokenizer([text.lower() for text in texts], **options).input_ids)
         return (self.threads.run(self._encode, tokens) if self.threads else self._encode(tokens)).cpu().numpy()
 
+    def scene_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Likewise, for what may be seen in a video. Bare phrases tell present things from absent ones less well."""
+        return self.vectors([f"a video of {text.strip().rstrip('.?')}." for text in texts])
+
     def _encode(self, texts: Sequence[np.ndarray]) -> Any:
         import torch
 

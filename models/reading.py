@@ -1,5 +1,6 @@
 """Flan-T5 as a reader: a few words that answer a question from some text, and how sure it is that the text tells."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -19,10 +20,11 @@ class Reader:
         self.model = source.weights(transformers.T5ForConditionalGeneration).to(device).requires_grad_(False)
         pack_linear_layers(self.model.encoder, ENCODING, "" if is_bfloat16_cpu(device) else None)
         self._no_answer = self._tokens(_NO_ANSWER, 1)[0]
+        self.read = lru_cache(4)(self._read)
 
     @torch.inference_mode()
     @quiet_transformers()
-    def read(self, text: str, question: str) -> tuple[str, float]:
+    def _read(self, text: str, question: str) -> tuple[str, float]:
         """Its best answer even where it would rather give none, and the probability that it would give one."""
         task = (
             f'Answer a question about the text above. If the question is {_NO_ANSWER}, say "{_NO_ANSWER}". {question}'

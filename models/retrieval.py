@@ -17,10 +17,15 @@ if TYPE_CHECKING:
     from pipeline.models.sentences import SentenceEncoder
 
 SCALE = 100  # about SigLIP2's own, from cosines to logits
-_BASELINE_SHARE = 0.5
-SEEN_WEIGHTS = (0.39, -0.65, 4.2)  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
-_SEEN_SCORE, _SEEN_SLOPE = 6.0, 0.7
+_BASELINE_SHARE = 0.75
+SEEN_WEIGHTS = (
+    0.64,
+    -0.57,
+    7.46,
+)  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
+_USUAL_BASELINE = 10.5
 _SPAN_DROP = 4  # an event lasts while its score is within this of its peak
+_CUT_COST = 1.5  # so that it goes on into another scene only if that fits nearly as well
 _PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5
 # The cosine at which a text and a passage, or the name of a sound, are as likely as not to be about the same.
 _PASSAGE_COSINE, _SOUND_COSINE, _COSINE_SLOPE = 0.38, 0.55, 15
@@ -58,11 +63,12 @@ class Sighting(Match):
 
 def baselines(rows: np.ndarray) -> np.ndarray:
     """[T]: what to take from each row's scores. A row that fits something else well, or everything, proves less."""
-    return np.logaddexp.reduce(SCALE * rows @ everyday.vectors().T, axis=1)
+    return _BASELINE_SHARE * np.logaddexp.reduce(SCALE * rows @ everyday.vectors().T, axis=1)
 
 
 def seen_log_odds(scores: np.ndarray) -> np.ndarray:
-    return _SEEN_SLOPE * (scores - _SEEN_SCORE)
+    """From scores alone, in their order."""
+    return SEEN_WEIGHTS[0] * scores + SEEN_WEIGHTS[1] * _USUAL_BASELINE + SEEN_WEIGHTS[2]
 
 
 def span_around(scores: np.ndarray, peak: int) -> tuple[int, int]:
@@ -119,7 +125,8 @@ class TimelineIndex:
         scores = np.where((starts < span.end_seconds) & (ends > span.start_seconds), scores, -np.inf)
         smoothed = np.concatenate([_smoothed(scores[first:end]) for first, end in pairwise(timeline.scene_starts)])
         peak = int(smoothed.argmax())
-        first, end = span_around(smoothed, peak)
+        scenes = np.searchsorted(timeline.scene_starts, np.arange(len(scores)), side="right")
+        first, end = span_around(smoothed - _CUT_COST * (scenes != scenes[peak]), peak)
         frames = [timeline.rows_moment(row, row + 1) for row in first + np.argsort(-scores[first:end])]
         signs = float(smoothed[peak]), float(self._baselines[first:end].mean())
         seconds = [frame.within(span).middle_seconds for frame in frames]
@@ -158,7 +165,7 @@ class TimelineIndex:
 
     @cached_property
     def _baselines(self) -> np.ndarray:
-        return _BASELINE_SHARE * baselines(self.timeline.pictures.rows)
+        return baselines(self.timeline.pictures.rows)
 
     @cached_property
     def _speech(self) -> tuple[list[Moment], np.ndarray]:

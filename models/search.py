@@ -16,14 +16,13 @@ from pipeline.models.retrieval import Encoders, Match
 # A video's picture score is a soft maximum over its rows, at this temperature. It is a mean over at most so many rows,
 # so that a long video is not punished for holding other things too.
 _TEMPERATURE, _POOLED_ROWS = 2.0, 16
-_BASELINE_SHARE = 0.4
 
 
 def picture_table(videos: Mapping[str, Features]) -> MomentTable:
     rows = np.concatenate([features.rows for features in videos.values()])
     times = np.concatenate([features.times_seconds for features in videos.values()])
     counts = np.array([len(features.rows) for features in videos.values()])
-    offsets = -_BASELINE_SHARE * retrieval.baselines(rows)
+    offsets = -retrieval.baselines(rows)
     return MomentTable(list(videos), counts, times, rows.astype(np.float16), offsets, [""] * len(rows))
 
 

@@ -21,25 +21,6 @@ NOUNS = [
     "man", "woman", "girl", "boy", "child", "dog", "car", "food", "ball", "kitchen", "stage", "crowd", "cartoon",
     "computer", "phone", "table", "road", "baby",
 ]  # fmt: skip
-    "man",
-    "woman",
-    "girl",
-    "boy",
-    "child",
-    "dog",
-    "car",
-    "food",
-    "ball",
-    "kitchen",
-    "stage",
-    "crowd",
-    "cartoon",
-    "computer",
-    "phone",
-    "table",
-    "road",
-    "baby",
-]
 
 parser = arguments()
 parser.add_argument("--kinetics", type=Path, required=True)
@@ -55,8 +36,7 @@ def about_films():
     for video, names in map(made.film, FILMS["development"]):
         for place, action in enumerate(made.texts["actions"][name] for name in names):
             for form in ("noun", "base")[: 1 + (place >= SCENES)]:  # so that about half are absent
-                question = f"{'Is there' if form == 'noun' else 'Does'} {action[form]} in the video?"
-                yield "films", video, question, action[form], place < SCENES
+                yield "films", video, action[form], place < SCENES
 
 
 def about_clips():
@@ -65,10 +45,10 @@ def about_clips():
         video, words = given.msrvtt[0] / f"{clip['video']}.mp4", Counter(" ".join(clip["captions"]).split())
         for is_there, its in [(True, clip), (False, draws.choice(clips))] if number % 2 else ():
             caption = draws.choice(its["captions"])
-            yield "captions", video, f"Is it true that {caption}?", caption, is_there
+            yield "captions", video, caption, is_there
         if there := [noun for noun in NOUNS if words[noun] >= 4]:
             for is_there, nouns in [(True, there), (False, [noun for noun in NOUNS if not words[noun]])]:
-                yield "nouns", video, f"Is there a {(noun := draws.choice(nouns))} in the video?", f"a {noun}", is_there
+                yield "nouns", video, f"a {draws.choice(nouns)}", is_there
 
 
 def fitted(signs, labels):
@@ -88,17 +68,15 @@ def fitted(signs, labels):
 
 asked, signs = [*about_films(), *about_clips()], []
 model.extract(hashed_videos(model.workspace, {video for _, video, *_ in asked}))
-for place, (_, video, question, subject, _) in enumerate(asked):
+for place, (_, video, subject, _) in enumerate(asked):
     if not place or video != asked[place - 1][1]:
         chat = model.talk_about(video)
-    signs.append(chat.pictures.presence_signs(question, subject, chat.timeline.span))
+    signs.append(chat.pictures.presence_signs(subject, chat.timeline.span))
 (given.work / "calibration.json").write_text(
-    json.dumps([[it[0], it[2], it[4], *s] for it, s in zip(asked, signs, strict=True)])
+    json.dumps([[it[0], it[2], it[3], *s] for it, s in zip(asked, signs, strict=True)])
 )
 signs, labels = torch.tensor(signs), torch.tensor([is_there for *_, is_there in asked])
-print(
-    f"{len(asked)} questions. The model alone is right for {((signs[:, 2] > 0) == labels).float().mean():.0%}."
-)
+print(f"{len(asked)} questions. The model alone is right for {((signs[:, 2] > 0) == labels).float().mean():.0%}.")
 for name, columns in {"SEEN_WEIGHTS": [0, 1], "YES_WEIGHTS": [2], "PRESENCE_WEIGHTS": [0, 1, 2]}.items():
     weights, is_right = fitted(signs[:, columns], labels)
     kinds = {kind: is_right[[it[0] == kind for it in asked]].float().mean() for kind in ("films", "captions", "nouns")}

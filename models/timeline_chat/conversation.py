@@ -138,7 +138,7 @@ class TimelineConversation(Conversation):
         if asked.intent.place == "same":  # something new is looked for everywhere
             asked = replace(asked, span=self.timeline.span, is_placed=False)
         if source == "picture":
-            found = self.pictures.presence(asked.text, asked.subject, asked.span)
+            found = self.pictures.presence(asked.subject, asked.span)
         else:
             found = self._find(asked.subject, asked)
         if not found.is_there:
@@ -205,7 +205,11 @@ class TimelineConversation(Conversation):
         if source == "text":
             return self.words.nearest_text(asked) or self.pictures.look_for_text(asked) or self._not_found(asked)
         history = self.history[-_FOLLOW_UP_TURNS:] if asked.intent.place == "same" else ()
-        return self.pictures.tell(replace(asked, span=self._scope(asked)), self.caption, history)
+        return (
+            self.pictures.tell(replace(asked, span=self._scope(asked)), self.caption, history)
+            or self.words.answer(asked, is_last_hope=True)
+            or Reply(f'I cannot tell: I find nothing about "{asked.subject}".', [asked.span])
+        )
 
     def _scope(self, asked: Asked) -> Moment:
         """A follow-up may be about anything in the scenes that the last answer was in."""

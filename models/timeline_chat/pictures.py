@@ -17,13 +17,16 @@ from pipeline.models.timeline_chat.wording import listing, quoted
 
 _BRIEFLY, _WHAT_HAPPENS = "Answer with one short sentence.", "What is happening?"
 # The model's own yes or no is not to be taken at face value. `benchmarks.timeline.calibration` fits these.
-YES_WEIGHTS = (1.25, -0.43)  # of its log-odds, and of 1
-PRESENCE_WEIGHTS = (0.36, -0.24, 1.15, 0.76)  # of `presence_signs`, and of 1
-_SHOWS = "Does the video show {}?"
+YES_WEIGHTS = (0.97, 0.03)  # of its log-odds, and of 1
+PRESENCE_WEIGHTS = (0.46, -0.17, 0.79, 2.36)  # of `presence_signs`, and of 1
 _LIKELY, _UNLIKELY = 1.0, -1.0  # log-odds
 _FEW_SCENES = 2
 _HINT_PROBABILITY, _HINT_SECONDS = 0.3, 4
-_SUMMARY_PARTS, _SUMMARY_PART_SECONDS, _SUMMARY_BATCH = 12, 20, 4
+_SUMMARY_PARTS, _SUMMARY_BATCH = 12, 4
+_SCENE_SECONDS, _PART_SECONDS = (
+    6,
+    20,
+)  # a summary has a part for each scene of the first length, or for each of the second
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,14 @@ class Pictures:
         sighting = self.index.seen(subject, span)
         return sighting.moment, tuple(sorted(sighting.frame_seconds[: self.viewer.frame_count]))
 
-    def tell(self, asked: Asked, caption: str, history: Sequence[Turn]) -> Reply:
-        """The model answers anything that it is asked, so it is not asked about what is not there."""
+    def tell(self, asked: Asked, caption: str, history: Sequence[Turn]) -> Reply | None:
+        """None if its subject is not to be seen. The model would answer even so."""
         has_choice = not asked.is_placed and len(self.index.timeline.scenes) > _FEW_SCENES
         moment, times = self.frames_for(asked.text if asked.subject or has_choice else "", asked.span)
         if asked.subject and not caption:
             signs = [*self.index.seen(asked.subject, asked.span).signs, self._shows(times, asked.subject), 1]
             if np.dot(PRESENCE_WEIGHTS, signs) < _UNLIKELY:
-                return Reply(f'I cannot tell: I find nothing about "{asked.subject}".', [asked.span])
+                return None
         context = self.context(moment, caption)
         return Reply(self.viewer.write(times, f"{asked.text} {_BRIEFLY}", context, history, asked.on_text), [moment])
 
@@ -68,7 +71,8 @@ class Pictures:
     def describe(self, span: Moment, caption: str, on_text: OnText | None) -> Reply:
         """In order, a sentence for each part."""
         timeline = self.index.timeline.during(span)
-        parts = summary_parts(timeline, int(np.clip(span.seconds // _SUMMARY_PART_SECONDS, 1, _SUMMARY_PARTS)))
+        scenes = sum(scene.seconds >= _SCENE_SECONDS for scene in timeline.scenes)
+        parts = summary_parts(timeline, min(max(1, scenes, int(span.seconds / _PART_SECONDS)), _SUMMARY_PARTS))
         if len(parts) == 1:
             moment, times = self.frames_for("", span)
             context = self.context(moment, caption, self._hint(moment))
@@ -85,13 +89,13 @@ class Pictures:
                 on_text(text)
         return Reply(text, [Moment(span.start_seconds, span.end_seconds), *(part for part, _ in told)])
 
-    def presence_signs(self, question: str, subject: str, span: Moment) -> list[float]:
+    def presence_signs(self, subject: str, span: Moment) -> list[float]:
         """Those of the rows, and the model's log-odds of yes when it is shown the best frames."""
         times = self.frames_for(subject, span)[1]
-        return [*self.index.seen(subject, span).signs, self.viewer.yes_log_odds(times, question)]
+        return [*self.index.seen(subject, span).signs, self._shows(times, subject)]
 
-    def presence(self, question: str, subject: str, span: Moment) -> Found:
-        log_odds = np.dot(PRESENCE_WEIGHTS, [*self.presence_signs(question, subject, span), 1])
+    def presence(self, subject: str, span: Moment) -> Found:
+        log_odds = np.dot(PRESENCE_WEIGHTS, [*self.presence_signs(subject, span), 1])
         return Found([self.index.seen(subject, span).moment], bool(log_odds > 0))
 
     def is_plain_to_see(self, subject: str, span: Moment) -> bool:
@@ -100,7 +104,7 @@ class Pictures:
     def find(self, subject: str, span: Moment, looks: bool) -> Found:
         """For a question that takes it to be there. The model looks only if the rows leave doubt."""
         if looks and not self.is_plain_to_see(subject, span):
-            return self.presence(_SHOWS.format(subject), subject, span)
+            return self.presence(subject, span)
         sighting = self.index.seen(subject, span)
         return Found([sighting.moment], sighting.log_odds > _UNLIKELY)
 
@@ -118,7 +122,8 @@ class Pictures:
         return "\n".join(filter(None, [*stored, *others]))
 
     def _shows(self, times: Times, subject: str) -> float:
-        return self.viewer.yes_log_odds(times, _SHOWS.format(subject))
+        """Always in these words, as the model's leaning changes with the wording."""
+        return self.viewer.yes_log_odds(times, f"Does the video show {subject}?")
 
     def _hint(self, moment: Moment) -> str:
         """SigLIP2 knows more things by sight than the small model does, so it names one where it is fairly sure."""

@@ -14,7 +14,7 @@ from pipeline.models.timeline_chat.wording import quoted
 _READ_WORDS = 260  # that the reader gets, so that an answer takes as long for an hour of talk as for two minutes
 _QUOTED_WORDS, _QUOTED_LINES = 60, 6
 _WORTH_READING, _MENTIONED = -3.0, -1.0  # log-odds of the best passage
-# How sure the reader must be that the words tell the answer; less so where the question asks about them.
+# How sure the reader must be that the words tell the answer. Less will do if they are asked about, or the last hope.
 _CONFIDENCE, _NAMED_CONFIDENCE = 0.75, 0.2
 _CLEAR_READING = 0.9  # below this confidence of Tesseract's, the vision model reads the frame
 
@@ -36,7 +36,7 @@ class Words:
     index: TimelineIndex
     read_again: Callable[[Moment], Moment]  # a line on screen, by the vision model
 
-    def answer(self, asked: Asked) -> Reply | None:
+    def answer(self, asked: Asked, is_last_hope: bool = False) -> Reply | None:
         """From what is said or written, if either tells. The one that the question names goes first."""
         timeline, facts = self.index.timeline, list[Fact]()
         span = timeline.span if asked.intent.place == "same" and asked.subject else asked.span
@@ -45,7 +45,7 @@ class Words:
             (search, lines), is_named = tracks[source], source == asked.intent.source
             if (matches := search(asked.text, span)) and (is_named or matches[0].log_odds > _WORTH_READING):
                 fact = self._fact(asked.text, matches, lines)
-                facts += [fact] * (fact.confidence >= (_NAMED_CONFIDENCE if is_named else _CONFIDENCE))
+                facts += [fact] * (fact.confidence >= (_NAMED_CONFIDENCE if is_named or is_last_hope else _CONFIDENCE))
                 if fact.confidence >= _CONFIDENCE:
                     break
         if not facts:

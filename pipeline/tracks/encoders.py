@@ -40,7 +40,7 @@ class TextEncoders:
 
     @cached_property
     def _picture_vector(self) -> Callable[[str], np.ndarray]:
-        return lru_cache(256)(lambda text: self.picture_text.vectors([text])[0])
+        return lru_cache(256)(lambda text: self.picture_text.scene_vectors([text])[0])
 
     def picture_vector(self, text: str) -> np.ndarray:
         return self._picture_vector(text)
