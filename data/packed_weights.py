@@ -22,6 +22,13 @@ def is_bfloat16_cpu(device: torch.device) -> bool:
     return bool(has_them and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """On oneDNN's kernels without packing, for a network that may run only once."""
+    if x.is_cpu and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
+
+
 def pack_linear_layers(
     module: nn.Module, vectors: int, bfloat16_layers: str | None = None, frees_weights: bool = False
 ) -> None:

@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import FeatureSet
-from pipeline.data.hub import quiet_transformers
 from pipeline.extractors.base import Device
 from pipeline.extractors.encoder import ImageEncoder
-from pipeline.extractors.weights import HubModel, read_pretrained
+from pipeline.extractors.weights import HubModel
 
-TEXT_TOKENS = 64  # it was trained on texts padded to this length, and gives other vectors for shorter ones
 TEXT_BATCH = 32
 
 
@@ -37,31 +34,21 @@ def has_text_side(feature_set: FeatureSet) -> bool:
 class TextEncoder:
     def __init__(self, path: Path, device: Device) -> None:
         """From the folder that holds the weights at `path`."""
-        from transformers import AutoTokenizer, SiglipTextModel
-
-        from pipeline.data.packed_weights import ENCODING, pack_linear_layers
-        from pipeline.extractors.inference import CpuThreads
+        from pipeline.data.text_towers import SiglipText
 
         if not path.with_name("tokenizer.json").exists():
             raise UserError(f"{path.parent} lacks SigLIP2's tokenizer.json and tokenizer_config.json. Add them.")
-        with quiet_transformers():
-            self.tokenizer = AutoTokenizer.from_pretrained(path.parent, trust_remote_code=False)
-        self.model = read_pretrained(SiglipTextModel, path).to(device).requires_grad_(False)
-        pack_linear_layers(self.model, ENCODING)
-        self.threads = CpuThreads(TEXT_BATCH) if device.type == "cpu" else None
+        self.network = SiglipText(path.parent, device)
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, 768], each of length 1."""
-        options = {"padding": "max_length", "max_length": TEXT_TOKENS, "truncation": True, "return_tensors": "np"}
-        tokens = list(self.tokenizer([text.lower() for text in texts], **options).input_ids)
-        return (self.threads.run(self._encode, tokens) if self.threads else self._encode(tokens)).cpu().numpy()
+        import torch
+
+        encodings = self.network.tokenizer.encode_batch([text.lower() for text in texts])
+        tokens = torch.tensor([encoding.ids for encoding in encodings], device=self.network.device)
+        vectors = torch.cat([self.network(batch) for batch in tokens.split(TEXT_BATCH)])
+        return torch.nn.functional.normalize(vectors, dim=1).cpu().numpy()
 
     def scene_vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Likewise, for what may be seen in a video. Bare phrases tell present things from absent ones less well."""
         return self.vectors([f"a video of {text.strip().rstrip('.?')}." for text in texts])
-
-    def _encode(self, texts: Sequence[np.ndarray]) -> Any:
-        import torch
-
-        tokens = torch.from_numpy(np.stack(texts)).to(self.model.device)
-        return torch.nn.functional.normalize(self.model(input_ids=tokens).pooler_output, dim=1)

@@ -23,7 +23,7 @@ SEEN_WEIGHTS = (
     -0.57,
     7.46,
 )  # from the signs of a sighting, and 1, to log-odds; `benchmarks.timeline.calibration`
-_USUAL_BASELINE = 10.5
+_USUAL_BASELINE = 11.7
 _SPAN_DROP = 4  # an event lasts while its score is within this of its peak
 _CUT_COST = 1.5  # so that it goes on into another scene only if that fits nearly as well
 _PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5
