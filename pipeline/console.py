@@ -105,6 +105,7 @@ class Meter:
         self.task = self.bar.add_task("", total=total, completed=done)
 
     def __enter__(self) -> Self:
+        self._tell_watcher(self.first)  # a short job may have no other update than its last
         self.bar.start()
         return self
 
@@ -117,11 +118,14 @@ class Meter:
         return time.monotonic() - self.started
 
     def update(self, done: float, detail: str) -> None:
-        if watcher := _watcher.get():
-            watcher(done / max(1, self.total), self.title)
+        self._tell_watcher(done)
         if done > self.first:
             detail += f", {clock(self.seconds * max(0, self.total - done) / (done - self.first))} left"
         self.bar.update(self.task, completed=done, total=self.total, description=harmless(detail))
         if not self.is_bar and time.monotonic() - self.logged > _LOG_EVERY_SECONDS:
             self.logged = time.monotonic()
             note(f"{self.title}: {detail}")
+
+    def _tell_watcher(self, done: float) -> None:
+        if watcher := _watcher.get():
+            watcher(done / max(1, self.total), self.title)

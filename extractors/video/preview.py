@@ -19,6 +19,7 @@ _MAX_SHORT_SIDE = 480
 # A long video is copied where that will do. A short one is soon encoded, which also shows any damage at once.
 _MIN_COPIED_SECONDS, _MAX_COPIED_SHORT_SIDE = 60, 1080
 _WRITTEN_FRAMES = re.compile(rb"frame=(\d+)\n")  # the times in ffmpeg's report are wrong under -copyts
+_END_OF_REPORT = re.compile(rb"progress=\w+\n")  # which comes also from an ffmpeg that counts no copied frames
 _VP9 = {"vcodec": "libvpx-vp9", "deadline": "realtime", "cpu-used": "8", "crf": "32", "b:v": "0"}
 # What browsers play in an MP4, best first. Left to itself, an ffmpeg without libx264 writes MPEG-4, which none plays.
 _ENCODINGS = [
@@ -39,11 +40,13 @@ def write_preview(video: Path, preview: Path, on_progress: Callable[[float], Non
     output = ffmpeg.output(*streams, f"file:{preview}", **options).global_args("-progress", "pipe:1")
     try:
         with closing(piped([output], 1, "picture", clip.video_codec)) as report:
-            line = b""
+            line, share = b"", 0.0
             for byte in report:
                 line = byte if line.endswith(b"\n") else line + byte
                 if written := _WRITTEN_FRAMES.fullmatch(line):
-                    on_progress(min(1, int(written[1]) / len(clip.frame_seconds)))
+                    share = min(1, int(written[1]) / len(clip.frame_seconds))
+                elif _END_OF_REPORT.fullmatch(line):
+                    on_progress(share)
     except VideoError:
         if clip.audio_stream is not None:
             require_decoder(clip.audio_codec, "sound")

@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, RLock
@@ -89,7 +89,7 @@ class Conversation:
     def mark_open(self) -> None:
         self.open_since = self.open_since or time.monotonic()
         if time.time() - self.record.opened_at > _NOTE_OPENING_EVERY_SECONDS:
-            with self.changing() as record:
+            with suppress(OSError), self.changing() as record:  # on a full disk it can still be read and deleted
                 record.opened_at = time.time()
 
     def take_file(self, finished: Path, target: Path) -> bool:

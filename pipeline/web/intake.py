@@ -14,7 +14,7 @@ from pipeline.extractors.video.probe import VideoError
 from pipeline.web.conversations import Conversation, Conversations, Interrupted
 from pipeline.web.wording import Activity, Explainer
 
-_SPARE_DISK_BYTES = 500e6  # that uploads leave free
+_SPARE_DISK_BYTES = 500e6  # that uploads and previews leave free
 _VIDEOS_AT_ONCE = 4
 _SIGNAL_LAG_SECONDS = 0.5
 
@@ -32,18 +32,25 @@ class Intake:
         self._begun: set[Conversation] = set()
 
     async def receive(self, conversation: Conversation, blocks: AsyncIterator[bytes]) -> None:
-        room_bytes = shutil.disk_usage(self.conversations.root).free - _SPARE_DISK_BYTES
+        if conversation.has_file:  # it is sent again because the receipt was lost, or it is the workspace's
+            async for _ in blocks:
+                pass
+            return
         conversation.uploads_under_way += 1
         try:
             with partial_folder(self.conversations.root) as folder:
                 async with await anyio.open_file(partial := folder / "upload", "wb") as file:
                     size_bytes = 0
                     async for block in blocks:
-                        self._require_room(conversation, size_bytes := size_bytes + len(block), room_bytes)
+                        if (size_bytes := size_bytes + len(block)) > self.max_upload_mb * 1e6:
+                            name = conversation.record.name
+                            raise TooLargeError(f"{name} is over the limit of {self.max_upload_mb} MB.")
+                        self._require_room(conversation)
                         await file.write(block)
                 await anyio.to_thread.run_sync(conversation.take_file, partial, conversation.upload)
         except (TooLargeError, OSError) as error:
-            conversation.refuse(self.explainer.explain(error))
+            if not conversation.has_file:  # or another attempt has brought it meanwhile
+                conversation.refuse(self.explainer.explain(error))
             raise
         finally:
             conversation.uploads_under_way -= 1
@@ -60,19 +67,20 @@ class Intake:
         self._stopping.set()
         self._threads.shutdown(cancel_futures=True)
 
-    def _require_room(self, conversation: Conversation, size_bytes: int, room_bytes: float) -> None:
-        if size_bytes > self.max_upload_mb * 1e6:
-            raise TooLargeError(f"{conversation.record.name} is over the limit of {self.max_upload_mb} MB.")
-        if size_bytes > room_bytes:
+    def _require_room(self, conversation: Conversation) -> None:
+        """To be called all through a write, as others write to the same disk."""
+        if shutil.disk_usage(self.conversations.root).free < _SPARE_DISK_BYTES:
             raise TooLargeError(f"The server has no room for {conversation.record.name}. Delete a conversation.")
 
     def _check(self, conversation: Conversation) -> None:
         def show(share: float) -> None:
             if self._stopping.is_set() or conversation.is_deleted:
                 raise Interrupted
+            self._require_room(conversation)
             conversation.activity = Activity("Making a copy that your browser can play", share)
 
         try:
+            self._require_room(conversation)
             with partial_folder(self.conversations.root) as folder:
                 duration_seconds = write_preview(conversation.video, folder / "preview", show)
                 conversation.take_file(folder / "preview", conversation.preview)

@@ -145,8 +145,7 @@ def _conversation_routes(
 
     @router.put("/video", status_code=204)
     async def upload(conversation: Own, request: Request) -> None:
-        if not conversation.record.workspace_video:
-            await intake.receive(conversation, request.stream())
+        await intake.receive(conversation, request.stream())
 
     @router.get("/video")
     def play(conversation: Own) -> Response:

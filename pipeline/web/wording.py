@@ -29,14 +29,14 @@ class Activity:
 
 
 def activity_of(share: float, title: str, otherwise: str, has_watched: bool = False) -> Activity:
-    """For what `progress_to` reports. Between one meter and the next, networks load, which takes an unknown time."""
+    """For what `progress_to` reports. Between meters and as one begins, networks load, which takes an unknown time."""
     if share >= 1:
         return Activity(otherwise)
     if title.startswith("Downloading"):
         return Activity(f"{title}. This is needed only once.", share)
     if title.startswith("Extracting"):
-        return Activity("Listening to the video" if has_watched else "Watching the video", share)
-    return Activity(otherwise, share)
+        return Activity("Listening to the video" if has_watched else "Watching the video", share or None)
+    return Activity(otherwise, share or None)
 
 
 class Explainer:

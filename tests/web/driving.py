@@ -32,12 +32,9 @@ class Server:
 
     def start(self):
         """After a stop, on the same port."""
-        words = [self.folder / "holds", "serve", "--work", self.work, "--port", self.port, *self.options]
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "tests.web.held_server", *map(str, words)],
-                cwd=Path(__file__).parents[2],
-                env=os.environ | self.environment,
+                **self._command("serve", "--port", self.port, *self.options),
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
@@ -57,9 +54,12 @@ class Server:
 
     def run_beside(self, *words):
         """Another command on the same workspace and models."""
-        command = [sys.executable, "-m", "pipeline", *map(str, [*words, "--work", self.work])]
-        done = subprocess.run(command, env=os.environ | self.environment, capture_output=True, text=True)
+        done = subprocess.run(**self._command(*words), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+    def _command(self, *words):
+        words = [sys.executable, "-m", "tests.web.held_server", self.folder / "holds", *words, "--work", self.work]
+        return {"args": list(map(str, words)), "cwd": Path(__file__).parents[2], "env": os.environ | self.environment}
 
     def __enter__(self):
         return self.start()

@@ -3,15 +3,24 @@
 While `FOLDER/STEP` exists, that step stands still, and `FOLDER/STEP.reached` says that it does. If the file has a
 name in it, only the video of that name is held. Tiny models are otherwise done before a test can act.
 While `FOLDER/failing` exists, every question fails.
+
+The sound model is a stand-in, whose publisher is the stand-in hub. That lacks it, so only `--weights` can give it.
 """
 
+import hashlib
+import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline import api, console
 from pipeline.cli import main
+from pipeline.extractors import sounds
+from pipeline.tracks import timelines
 from pipeline.web import intake
+from tests.extractors.test_sounds import LoudnessAsBeep
+from tests.web.stand_in_hub import SOUND_MODEL
 
 HOLDS = Path(sys.argv.pop(1))
 
@@ -66,4 +75,10 @@ def held_timeline(model, video, on_timeline=None, real=api.Model.timeline):
 
 
 intake.write_preview, api.Model.talk_about, api.Model.timeline = held_preview, held_talk_about, held_timeline
+sounds.Yamnet = LoudnessAsBeep
+timelines.YAMNET = replace(
+    sounds.YAMNET,
+    url=f"{os.environ['HF_ENDPOINT']}/{sounds.YAMNET.name}",
+    sha256=hashlib.sha256(SOUND_MODEL).hexdigest(),
+)
 main()

@@ -12,6 +12,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 COMMIT = "a" * 40
+SOUND_MODEL = b"a stand-in"  # the file's contents
 HELD_AFTER_BYTES = 11_000_000  # the client counts in blocks of 10 MiB, so it reports "10 MB"
 
 

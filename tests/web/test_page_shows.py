@@ -8,6 +8,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from pipeline.extractors.sounds import YAMNET
 from tests.media import ffmpeg
 from tests.web.driving import (
     VISION_MODEL,
@@ -21,6 +22,7 @@ from tests.web.driving import (
     player_seconds,
     send,
 )
+from tests.web.stand_in_hub import SOUND_MODEL
 
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 
@@ -70,6 +72,9 @@ def test_a_failed_download_stays_until_retry_and_then_shows_its_bytes_and_the_an
     page.locator(".answer").get_by_role("button", name="0:08").click()
     assert player_seconds(page) == 8
     expect(page.locator(".turn .moment img").first).to_have_js_property("naturalWidth", 160)
+    expect(page.locator(".turn .moment").first).to_contain_text("seen")
+    assert ask(page, "How long is this clip?") == "The video is 12 seconds long."
+    expect(page.locator(".turn").last.locator(".moment")).to_have_text("The whole video")
 
 
 def test_a_stalled_download_blocks_no_answer_other_model_or_ctrl_c(new_server, copied_work, visit, hub, clips):
@@ -123,7 +128,9 @@ def test_a_question_that_fails_holds_up_no_other_and_can_be_retried(server, visi
     expect(page.locator(".turn .problem")).to_have_count(0)
 
 
-def test_the_timeline_fills_in_and_moves_the_player_while_questions_are_answered(server, visit, film, tmp_path):
+def test_the_timeline_fills_in_and_moves_the_player_while_questions_are_answered(
+    server, stand_in, visit, film, tmp_path
+):
     page = visit(server)
     with server.holding("timeline"):
         open_video(page, ffmpeg("-i {film} -crf 20", tmp_path / "unseen.mkv", film=film))
@@ -134,10 +141,37 @@ def test_the_timeline_fills_in_and_moves_the_player_while_questions_are_answered
     assert player_seconds(page) == pytest.approx(5, abs=0.5)
     expect(page.locator("#now")).to_contain_text("Boston")
     expect(page.locator(".sounds")).to_contain_text("The model that names sounds is not available")
+    assert f"/{YAMNET.name}" in stand_in.requests
+    assert YAMNET.url not in server.log
     page.get_by_role("button", name="0:08–0:12").click()  # noqa: RUF001
     assert player_seconds(page) == 8
     expect(page.locator(".scenes img").last).to_have_js_property("naturalWidth", 160)
+    assert all(frame.bounding_box()["width"] < 120 for frame in page.locator(".scenes img").all()), "none is stretched"
     assert page.locator(".ticks span").all_inner_texts() == [f"0:{second:02}" for second in range(0, 12, 2)]
+
+
+@pytest.mark.skipif(not shutil.which("tesseract"), reason="needs tesseract")
+def test_sounds_and_lines_of_text_have_lanes_in_which_none_covers_another(new_server, copied_work, visit, tmp_path):
+    (tmp_path / YAMNET.name).write_bytes(SOUND_MODEL)
+    lines = ["Tickets cost seven", "Doors open early"]
+    drawn = [f"drawtext=text='{line}':fontsize=26:fontcolor=white:x=40:y={40 + 80 * k}" for k, line in enumerate(lines)]
+    beep = "aevalsrc='0.5*sin(2*PI*1000*t)*between(t,4.1,5.9)':d=8"
+    sources = f'-f lavfi -i "color=s=480x270:r=2:d=8,{",".join(drawn)}" -f lavfi -i "{beep}"'
+    with new_server(copied_work, "--weights", tmp_path) as server:
+        page = visit(server)
+        open_video(page, ffmpeg(f"{sources} -c:a flac", tmp_path / "notice.mkv"))
+        sound, track = page.locator(".sounds button"), page.locator(".sounds .track")
+        expect(sound).to_have_text(["beep/bleep"])
+        block, lane = sound.bounding_box(), track.bounding_box()
+        assert (block["x"] - lane["x"], block["width"]) == pytest.approx((lane["width"] / 2, lane["width"] / 4), abs=2)
+        sound.click()
+        assert player_seconds(page) == 4
+        expect(page.locator("#now")).to_contain_text("[beep/bleep]")
+        page.locator("#transcript summary").click()
+        expect(page.locator("#transcript")).to_contain_text("0:04 [beep/bleep]")
+        for line in lines:
+            page.locator(".text").get_by_role("button", name=line).click()  # which fails if another lies over it
+            expect(page.locator("#transcript")).to_contain_text(f"0:00 [on screen: {line}]")
 
 
 def test_a_search_result_opens_the_chat_at_its_moment_and_no_upload_is_found(server, visit, indexed, clips):
@@ -148,7 +182,7 @@ def test_a_search_result_opens_the_chat_at_its_moment_and_no_upload_is_found(ser
     page.get_by_label("Search the videos").fill("a black and white chessboard")
     page.get_by_role("button", name="Search").click()
     best = page.locator("#hits button").first
-    expect(best).to_contain_text("patterns")
+    expect(best).to_contain_text(re.compile("patterns.* seen"))
     expect(best.locator("img")).to_have_js_property("naturalWidth", 160)
     expect(page.locator("#hits")).not_to_contain_text("upload")
     best.click()

@@ -1,20 +1,27 @@
 """What the page's server keeps, and what it tells a visitor, without a browser."""
 
+import asyncio
+import errno
 import json
 import time
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pipeline import console
 from pipeline.data.errors import UserError
 from pipeline.extractors.video.preview import write_preview
 from pipeline.extractors.video.probe import probe
 from pipeline.extractors.video.stills import Stills
 from pipeline.web.conversations import KEPT_DAYS, Conversations
+from pipeline.web.intake import Intake, TooLargeError
 from pipeline.web.records import Record
-from pipeline.web.wording import Explainer
+from pipeline.web.wording import Activity, Explainer, activity_of
 from pipeline.workspace import exclusive
 from tests.media import ffmpeg
+from tests.web.driving import wait_until
 
 
 def begin(root, name, days_ago=0, **fields):
@@ -54,6 +61,79 @@ def test_conversations_about_the_workspaces_videos_are_hidden_with_them(tmp_path
     assert not Conversations(tmp_path, shares_workspace=False).find("found", "me")
 
 
+@pytest.fixture
+def disk(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
+    return (usage := SimpleNamespace(free=1e12))
+
+
+def intake_for(root, **fields):
+    begin(root, "clip", **fields)
+    conversations = Conversations(root, shares_workspace=True)
+    return closing(Intake(conversations, Explainer([root]), max_upload_mb=500)), conversations.find("clip", "me")
+
+
+def upload(intake, conversation, blocks):
+    async def arriving():
+        for block in blocks:
+            yield block
+
+    asyncio.run(intake.receive(conversation, arriving()))
+
+
+def test_an_upload_that_is_sent_again_cannot_cost_the_conversation_its_video(disk, clock_clip, tmp_path):
+    running, conversation = intake_for(tmp_path)
+    with running as intake:
+        upload(intake, conversation, [clock_clip.read_bytes()])
+        wait_until(lambda: conversation.is_accepted)
+        disk.free = 0
+        upload(intake, conversation, [clock_clip.read_bytes()])
+    assert conversation.upload.exists()
+    assert not conversation.record.refusal
+
+
+def test_an_upload_stops_when_others_have_taken_the_room(disk, tmp_path):
+    def blocks():
+        yield b"first"
+        disk.free = 400e6
+        yield b"second"
+
+    running, conversation = intake_for(tmp_path)
+    with running as intake, pytest.raises(TooLargeError):
+        upload(intake, conversation, blocks())
+    assert "no room" in conversation.record.refusal
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["conversation.json"]
+
+
+def test_a_workspaces_video_is_not_copied_to_a_full_disk_and_outlasts_its_refusal(disk, clock_clip, tmp_path):
+    disk.free = 400e6
+    running, conversation = intake_for(tmp_path, workspace_video=str(clock_clip))
+    with running as intake:
+        intake.begin(conversation)
+        wait_until(lambda: conversation.record.refusal or conversation.is_accepted)
+    assert "no room" in str(conversation.record.refusal)
+    assert (conversation.preview.exists(), clock_clip.exists()) == (False, True)
+
+
+def test_a_conversation_opens_on_a_full_disk(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    begin(tmp_path, "clip", days_ago=1)
+    monkeypatch.setattr(Record, "write", refuse)
+    (conversation := Conversations(tmp_path, True).find("clip", "me")).mark_open()
+    assert conversation.open_since
+
+
+def test_a_short_video_is_said_to_be_watched_though_its_only_update_is_the_last():
+    shown = []
+    with console.progress_to(lambda *told: shown.append(activity_of(*told, "Getting ready"))):
+        with console.Meter("Extracting", 1) as meter:
+            assert shown == [Activity("Watching the video")]
+            meter.update(1, "")
+        assert shown[-1] == Activity("Getting ready")
+
+
 def test_a_second_server_on_a_workspace_is_refused(cli):
     with exclusive(cli.work / "conversations", "serving"):
         assert "Another command is serving" in cli.error("serve", "--port", 0)
@@ -82,7 +162,7 @@ def test_a_long_video_is_copied_only_if_browsers_play_it_and_loses_its_metadata(
     shares, preview = [], tmp_path / "preview"
     assert write_preview(video, preview, shares.append) == pytest.approx(62, abs=0.1)
     assert probe(preview).height == height
-    assert height == 600 or shares[-1] == 1  # not every ffmpeg counts the frames that it only copies
+    assert shares[-1] in ((0, 1) if height == 600 else (1,))  # not every ffmpeg counts the frames that it only copies
     assert b"whereabouts" not in preview.read_bytes()
     shown, original = Stills(preview).at(30, 60).astype(int), Stills(video)
     assert min((28, 30, 32), key=lambda seconds: abs(shown - original.at(seconds, 60)).mean()) == 30

@@ -2,7 +2,7 @@
 
 import { Refusal, request } from "./connection.js";
 import { $, element, frameOf, setText } from "./dom.js";
-import { spanOf } from "./times.js";
+import { sourceOf, spanOf } from "./times.js";
 
 const WEAK_SCORE = 0.2; // scores run from 0 to 1
 
@@ -43,7 +43,7 @@ function hitButton(hit, onChosen) {
     { className: isWeak ? "moment weak" : "moment", title: `${hit.video}\n${hit.text}`.trim(), onclick: () => onChosen(hit) },
     frameOf(`/api/library/${hit.key}`, hit),
     element("b", { className: "name" }, hit.video),
-    element("span", {}, spanOf(hit), isWeak && " · weak"),
+    element("span", {}, `${spanOf(hit)} ${sourceOf(hit)}`, isWeak && " · weak"),
     hit.text && element("span", { className: "words" }, hit.text),
   );
 }

@@ -1,4 +1,4 @@
-// Scenes, speech and sounds under the player, on one scale of time.
+// Scenes, speech, sounds and text on screen under the player, on one scale of time.
 
 import { addressOf, request } from "./connection.js";
 import { $, element, fill, frameOf, setText, showActivity, showProblem } from "./dom.js";
@@ -7,7 +7,8 @@ import { clock, seek, seekButton, spanOf } from "./times.js";
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
 const MAX_TICKS = 7;
 const MIN_FILLED_SHARE = 1 / 30; // of the video. A shorter block is too narrow for a frame or a word
-const MAX_SOUND_ROWS = 3;
+const FRAMES_ACROSS = 7; // that fill the lane of scenes
+const MAX_ROWS = 3;
 const EMPTY = { scenes: [], speech: [], sounds: null, screen_text: [], is_complete: false };
 
 let shown = { id: null, key: null, timeline: EMPTY, duration: 1 };
@@ -30,13 +31,14 @@ export function showTimeline(conversation) {
   fill($("#lanes"), [id, key, toCome], () => [
     lane("Scenes", "scenes", [timeline.scenes], toCome),
     lane("Speech", "speech", [timeline.speech], toCome ?? "Nobody speaks"),
-    lane("Sounds", "sounds", soundRows(timeline.sounds ?? []), toCome ?? noSounds(timeline)),
-    timeline.screen_text.length > 0 && lane("Text", "text", [timeline.screen_text]),
+    lane("Sounds", "sounds", rowsOf(timeline.sounds ?? []), toCome ?? noSounds(timeline)),
+    timeline.screen_text.length > 0 && lane("Text", "text", rowsOf(timeline.screen_text)),
     ruler(),
   ]);
-  const heard = [...timeline.speech, ...(timeline.sounds ?? [])].sort((a, b) => a.start_seconds - b.start_seconds);
-  $("#transcript").hidden = !heard.length;
-  fill($("#transcript ol"), [id, key], () => heard.map(transcriptLine));
+  const lines = inOrder(worded(timeline));
+  $("#transcript").hidden = !lines.length;
+  setText($("#transcript summary"), `Everything that is ${timeline.screen_text.length ? "said, heard and written" : "said and heard"}`);
+  fill($("#transcript ol"), [id, key], () => lines.map(transcriptLine));
   showActivity($("#timeline-activity"), timeline.is_complete ? null : activity);
   showProblem($("#timeline-problem"), problem && !timeline.is_complete && `There is no timeline, but you can still ask.\n${problem}`);
   followPlayer();
@@ -58,20 +60,27 @@ function block(kind, moment, next) {
   const share = (moment.end_seconds - moment.start_seconds) / shown.duration;
   const room = Math.max(share, ((next?.start_seconds ?? shown.duration) - moment.start_seconds) / shown.duration);
   const title = `${spanOf(moment)} ${moment.text}`.trim();
-  const content = room >= MIN_FILLED_SHARE && (kind === "scenes" ? frameOf(addressOf(shown.id), moment) : moment.text);
-  const button = seekButton(moment.start_seconds, { title, ariaLabel: title }, content);
+  const content = room < MIN_FILLED_SHARE ? [] : kind === "scenes" ? framesAlong(moment, share) : [moment.text];
+  const button = seekButton(moment.start_seconds, { title, ariaLabel: title }, ...content);
   Object.assign(button.style, { left: percent(moment.start_seconds / shown.duration), maxWidth: percent(room) });
   button.style.setProperty("--share", share);
   return button;
 }
 
-// Sounds that are heard together go in rows of their own, as far as there are rows.
-function soundRows(sounds) {
+// One frame, stretched over a long scene, would show only a blurred strip of it.
+function framesAlong({ start_seconds: start, end_seconds: end }, share) {
+  const length = Math.max(1, Math.floor(share * FRAMES_ACROSS));
+  const edge = (index) => start + ((end - start) * index) / length;
+  return Array.from({ length }, (_, index) => frameOf(addressOf(shown.id), { start_seconds: edge(index), end_seconds: edge(index + 1) }));
+}
+
+// Moments that overlap go in rows of their own. Those for which there is no row are only in the list below.
+function rowsOf(moments) {
   const rows = [];
-  for (const sound of [...sounds].sort((a, b) => a.start_seconds - b.start_seconds)) {
-    const free = rows.find((row) => row.at(-1).end_seconds <= sound.start_seconds);
-    if (free || rows.length === MAX_SOUND_ROWS) (free ?? rows.at(-1)).push(sound);
-    else rows.push([sound]);
+  for (const moment of inOrder(moments)) {
+    const free = rows.find((row) => row.at(-1).end_seconds <= moment.start_seconds);
+    if (free) free.push(moment);
+    else if (rows.length < MAX_ROWS) rows.push([moment]);
   }
   return rows;
 }
@@ -94,14 +103,16 @@ function transcriptLine(moment) {
   return element("li", {}, time, " ", wordsOf(moment));
 }
 
-const wordsOf = (moment) => (moment.source === "sound" ? `[${moment.text}]` : moment.text);
+const worded = ({ speech, sounds, screen_text }) => [...speech, ...(sounds ?? []), ...screen_text];
+const inOrder = (moments) => [...moments].sort((a, b) => a.start_seconds - b.start_seconds);
+const wordsOf = ({ source, text }) => ({ sound: `[${text}]`, text: `[on screen: ${text}]` })[source] ?? text;
 const percent = (share) => `${100 * Math.min(1, share)}%`;
 
 function followPlayer() {
-  const [seconds, { scenes, speech, sounds }] = [$("#player").currentTime, shown.timeline];
+  const [seconds, { timeline }] = [$("#player").currentTime, shown];
   $("#lanes").style.setProperty("--played", Math.min(1, seconds / shown.duration));
   const isNow = (moment) => moment.text && moment.start_seconds <= seconds && seconds < moment.end_seconds;
-  setText($("#now"), [...speech, ...(sounds ?? []), ...scenes].filter(isNow).map(wordsOf).join(" "));
+  setText($("#now"), [...worded(timeline), ...timeline.scenes].filter(isNow).map(wordsOf).join(" "));
 }
 
 $("#player").addEventListener("timeupdate", followPlayer);

@@ -3,6 +3,7 @@
 import { $, element } from "./dom.js";
 
 const TIME = /(?<![\d:])(\d+(?::[0-5]\d){1,2})(?!:?\d)/;
+const SOURCES = { picture: "seen", caption: "seen", speech: "said", sound: "heard", text: "written" };
 
 export function clock(seconds, decimals = 0) {
   const rounded = Number(seconds.toFixed(decimals));
@@ -15,6 +16,8 @@ export function spanOf(moment, decimals = 0) {
   const [start, end] = [clock(moment.start_seconds, decimals), clock(moment.end_seconds, decimals)];
   return start === end ? start : `${start}–${end}`;
 }
+
+export const sourceOf = (moment) => SOURCES[moment.source] ?? "";
 
 // On a phone the player is often above the screen, so it is brought into view.
 export function seek(seconds) {

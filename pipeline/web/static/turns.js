@@ -2,10 +2,10 @@
 
 import { addressOf } from "./connection.js";
 import { $, element, fill, frameOf } from "./dom.js";
-import { clock, seekButton, spanOf, withTimeButtons } from "./times.js";
+import { clock, seekButton, sourceOf, spanOf, withTimeButtons } from "./times.js";
 
 const WAITING = { unsent: "Not sent yet", waiting: "Waiting its turn", answering: "Answering" };
-const SOURCES = { picture: "seen", caption: "seen", speech: "said", sound: "heard", text: "written" };
+const WHOLE_SHARE = 0.95; // of the video, as a timeline may end a little before it
 const AT_END_PIXELS = 40;
 
 // The conversation stays scrolled to its end as it grows, unless the visitor has scrolled back.
@@ -49,7 +49,9 @@ function reply(conversation, turn, onRetry) {
 }
 
 function momentButton(conversation, moment) {
-  const label = element("span", {}, element("b", {}, spanOf(moment)), ` ${SOURCES[moment.source] ?? ""}`);
+  // "No" and the like rest on all of the video. Nothing was seen in the frame that stands for it.
+  const isWhole = !moment.text && moment.end_seconds - moment.start_seconds >= WHOLE_SHARE * conversation.duration_seconds;
+  const label = element("span", {}, ...(isWhole ? ["The whole video"] : [element("b", {}, spanOf(moment)), ` ${sourceOf(moment)}`]));
   const words = moment.text && element("span", { className: "words" }, moment.text);
   const frame = frameOf(addressOf(conversation.id), moment);
   return seekButton(moment.start_seconds, { className: "moment", title: moment.text ?? "" }, frame, label, words);
