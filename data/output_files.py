@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.data.errors import UserError
@@ -15,6 +16,12 @@ def is_stream(path: Path) -> bool:
     """Whether it takes what is written, and holds nothing that could be read back or lost."""
     is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return is_descriptor or path.is_fifo() or path.is_char_device()
+
+
+def require_free(path: Path, overwrite: bool, is_ours: Callable[[], bool]) -> None:
+    """Refuses a file that holds something, unless the command itself wrote that."""
+    if not (overwrite or is_stream(path)) and path.exists() and path.stat().st_size and not is_ours():
+        raise UserError(f"{path} exists and holds something else. Pass --overwrite, or another --output.")
 
 
 def write_output(path: Path, content: bytes) -> None:

@@ -157,6 +157,9 @@ def read_lines(lines: Sequence[np.ndarray]) -> list[tuple[str, float]]:
     cells = csv.DictReader(done.stdout.decode().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
     for page, its_cells in groupby((cell for cell in cells if cell["text"].strip()), lambda cell: cell["page_num"]):
         words = [(cell["text"], float(cell["conf"]) / 100) for cell in its_cells]
+        for edge in (0, -1):  # where a bit of the picture is often read as a letter
+            if len(words) > 1 and len(words[edge][0]) == 1 and words[edge][1] < _CREDIBLE[0][0]:
+                del words[edge]
         confidence = np.average([sureness for _, sureness in words], weights=[len(word) for word, _ in words])
         read[int(page) - 1] = (
             " ".join(word for word, _ in words).strip("|_~[]\N{LEFT SINGLE QUOTATION MARK} "),

@@ -102,7 +102,7 @@ def events_of(scores: Scores, labels: Sequence[str], duration_seconds: float) ->
         for run in runs[kind]:
             if (peak := max(score for _, score in run)) >= _BEGINS:
                 start, end = run[0][0] * HOP_SECONDS, min(duration_seconds, (run[-1][0] + 1) * HOP_SECONDS)
-                events[kind].append(Event(start, end, "sound", _name(labels[kind]), round(peak, 2)))
+                events[kind].append(Event(start, end, "sound", sound_name(labels[kind]), round(peak, 2)))
     named = [_among(event, kind, events) for kind, alike in sorted(events.items()) for event in alike]
     return sorted(named, key=lambda event: event.start_seconds)
 
@@ -120,7 +120,7 @@ def _among(event: Event, kind: int, events: dict[int, list[Event]]) -> Event:
     return replace(event, text=f"{event.text} ({max(calls, key=lambda call: call.score).text})") if calls else event
 
 
-def _name(label: str) -> str:
+def sound_name(label: str) -> str:
     """A label lists its synonyms, as in "Chicken, rooster". Two are enough."""
     return "/".join(label.lower().replace("(", "").replace(")", "").split(", ")[:2])
 

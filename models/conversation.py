@@ -50,12 +50,6 @@ class Conversation(ABC):
         """Those that the last answer rests on."""
         return list(getattr(self.history[-1], "moments", ())) if self.history else []
 
-    @property
-    def place(self) -> Moment | None:
-        """Where in the video the conversation is."""
-        placed = (turn for turn in reversed(self.history) if isinstance(turn, PlacedTurn) and turn.moments)
-        return next((turn.moments[0] for turn in placed), None)
-
     @abstractmethod
     def reply(self, question: str, on_text: OnText | None) -> Reply:
         """Without adding it to the history."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from pipeline.data.timeline import Event, Moment, Timeline
+from pipeline.data.timeline import Moment, Timeline
 from pipeline.models import everyday
 
 if TYPE_CHECKING:
@@ -26,9 +26,11 @@ SEEN_WEIGHTS = (
 _USUAL_BASELINE = 11.7
 _SPAN_DROP = 4  # an event lasts while its score is within this of its peak
 _CUT_COST = 1.5  # so that it goes on into another scene only if that fits nearly as well
+_OCCURRENCES, _AS_GOOD = 4, 0.75  # how many are found, and how near the best one's score each must come
 _PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5
 # The cosine at which a text and a passage, or the name of a sound, are as likely as not to be about the same.
 _PASSAGE_COSINE, _SOUND_COSINE, _COSINE_SLOPE = 0.38, 0.55, 15
+_SOUND_MARGIN = 0.15
 _LITERAL_LOG_ODDS = 3.0  # of a passage that has the very words
 
 
@@ -59,6 +61,7 @@ class Match:
 class Sighting(Match):
     signs: tuple[float, float]  # its score, and its rows' baseline
     frame_seconds: list[float]  # the best first
+    others: list[Moment]  # that fit about as well
 
 
 def baselines(rows: np.ndarray) -> np.ndarray:
@@ -77,9 +80,14 @@ def span_around(scores: np.ndarray, peak: int) -> tuple[int, int]:
     return outside[outside < peak].max(initial=-1) + 1, outside[outside > peak].min(initial=len(scores))
 
 
-def heard_log_odds(cosines: np.ndarray) -> np.ndarray:
-    """From the cosines between a text and the names of sounds."""
-    return _COSINE_SLOPE * (cosines - _SOUND_COSINE)
+def sound_class(name: str) -> str:
+    """`dog (bark)` -> `dog`. The bark is an event of its own too."""
+    return name.partition(" (")[0]
+
+
+def heard_log_odds(vector: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """From a text's cosines with the names of sounds. "A cat" is near "dog", but far nearer another class."""
+    return _COSINE_SLOPE * (cosines - max(_SOUND_COSINE, (everyday.sound_vectors() @ vector).max() - _SOUND_MARGIN))
 
 
 def passage_log_odds(text: str, passages: Sequence[str], cosines: np.ndarray) -> np.ndarray:
@@ -124,15 +132,16 @@ class TimelineIndex:
         scores = SCALE * timeline.pictures.rows @ self.encoders.picture_vector(text) - self._baselines
         scores = np.where((starts < span.end_seconds) & (ends > span.start_seconds), scores, -np.inf)
         smoothed = np.concatenate([_smoothed(scores[first:end]) for first, end in pairwise(timeline.scene_starts)])
-        peak = int(smoothed.argmax())
         scenes = np.searchsorted(timeline.scene_starts, np.arange(len(scores)), side="right")
-        first, end = span_around(smoothed - _CUT_COST * (scenes != scenes[peak]), peak)
-        frames = [timeline.rows_moment(row, row + 1) for row in first + np.argsort(-scores[first:end])]
-        signs = float(smoothed[peak]), float(self._baselines[first:end].mean())
-        seconds = [frame.within(span).middle_seconds for frame in frames]
-        return Sighting(
-            timeline.rows_moment(first, end).within(span), float(np.dot(SEEN_WEIGHTS, [*signs, 1])), signs, seconds
-        )
+        top, stretches = float(smoothed.max()), list[tuple[int, int]]()
+        while len(stretches) < _OCCURRENCES and smoothed[peak := int(smoothed.argmax())] >= top - _AS_GOOD:
+            stretches.append(span_around(smoothed - _CUT_COST * (scenes != scenes[peak]), peak))
+            smoothed[slice(*stretches[-1])] = -np.inf
+        (first, end), moments = stretches[0], [timeline.rows_moment(*rows).within(span) for rows in stretches]
+        frames = [timeline.rows_moment(row, row + 1).within(span) for row in first + np.argsort(-scores[first:end])]
+        signs = top, float(self._baselines[first:end].mean())
+        log_odds = float(np.dot(SEEN_WEIGHTS, [*signs, 1]))
+        return Sighting(moments[0], log_odds, signs, [frame.middle_seconds for frame in frames], moments[1:])
 
     def said(self, text: str, span: Moment) -> list[Match]:
         """Passages, the best first."""
@@ -145,13 +154,14 @@ class TimelineIndex:
     def best_line(self, text: str, lines: Sequence[Moment]) -> Match:
         return self._ranked(text, self.timeline.span, lines, self._vectors(lines))[0]
 
-    def heard(self, text: str, span: Moment) -> list[Event]:
+    def heard(self, text: str, span: Moment) -> list[Match]:
         """The events whose names fit the text about as well as the best one's does, in order."""
         if not (events := [event for event in self.timeline.sound_events or () if event.overlaps(span)]):
             return []
         [vector] = self.encoders.sentences.vectors([text])
-        fits = heard_log_odds(np.array([self._sounds[event.text] @ vector for event in events]))
-        return [event.within(span) for event, fit in zip(events, fits, strict=True) if fit > max(0, fits.max() - 1)]
+        fits = heard_log_odds(vector, np.array([self._sounds[event.text] @ vector for event in events]))
+        least = max(0, fits.max() - 1)
+        return [Match(event.within(span), float(fit)) for event, fit in zip(events, fits, strict=True) if fit > least]
 
     def _ranked(self, text: str, span: Moment, passages: Sequence[Moment], vectors: np.ndarray) -> list[Match]:
         if not passages:
@@ -179,7 +189,7 @@ class TimelineIndex:
     @cached_property
     def _sounds(self) -> dict[str, np.ndarray]:
         names = sorted({event.text for event in self.timeline.sound_events or ()})
-        return dict(zip(names, self.encoders.sentences.vectors(names), strict=True))
+        return dict(zip(names, self.encoders.sentences.vectors(list(map(sound_class, names))), strict=True))
 
 
 def _smoothed(scores: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ class RowSelector:
     classifier: QuestionClassifier
 
     def rows_after(self, history: Sequence[Turn], question: str) -> Features:
-        """Those of the place that the question names, follows up on or matches best; for a summary, all."""
+        """Those of the place that the question names, follows up on or matches best; all, if there is none."""
         span = None
         for text in [*(turn.question for turn in history), question]:
             span = self._span(text, span)
@@ -28,7 +28,7 @@ class RowSelector:
         intent, timeline = self.classifier.intent(question), self.index.timeline
         span = named_span(intent, timeline, last)
         if not (span and span.overlaps(timeline.span)):
-            if intent.form in ("describe", "length") and not intent.subjects:
+            if len(intent.subjects) > 1 or not (intent.subjects or intent.form == "detail"):
                 return None
             span = self.index.seen(question, timeline.span).moment
         return (intent.form in ("after", "before") and beside(span, timeline, intent.form == "after")) or span

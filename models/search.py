@@ -29,7 +29,7 @@ def picture_table(videos: Mapping[str, Features]) -> MomentTable:
 def text_table(videos: Mapping[str, Sequence[Moment]], encoders: Encoders) -> MomentTable:
     """Of passages, sounds or lines on screen. A doubtful event is a less likely match."""
     moments = [moment for its_moments in videos.values() for moment in its_moments]
-    texts = [moment.text for moment in moments]
+    texts = [retrieval.sound_class(it.text) if it.source == "sound" else it.text for it in moments]
     places = {text: place for place, text in enumerate(sorted(set(texts), key=len))}
     return MomentTable(
         list(videos),
@@ -37,7 +37,7 @@ def text_table(videos: Mapping[str, Sequence[Moment]], encoders: Encoders) -> Mo
         np.array([[moment.start_seconds, moment.end_seconds] for moment in moments], np.float64).reshape(-1, 2),
         encoders.sentences.vectors(list(places)).astype(np.float16)[[places[text] for text in texts]],
         2 * np.log(np.array([getattr(moment, "score", 1) for moment in moments], np.float32)),
-        texts,
+        [moment.text for moment in moments],
     )
 
 
@@ -72,7 +72,7 @@ class Ranking:
         if source == "picture":
             return retrieval.SCALE * cosines + table.offsets
         if source == "sound":
-            return retrieval.heard_log_odds(cosines) + table.offsets
+            return retrieval.heard_log_odds(vector, cosines) + table.offsets
         return retrieval.passage_log_odds(text, table.texts, cosines) + table.offsets
 
     def _moments(self, source: Source, content: str, scores: np.ndarray, log_odds: float, most: int) -> list[Match]:

@@ -1,6 +1,7 @@
 """Asks the starter, or the bare vision model, about videos that are cut together from real clips and sounds."""
 
 import json
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -56,6 +57,9 @@ for task in given.tasks.split(","):
             )
             for name in [question.task, *["all about films"] * (question.task in FILM_TASKS)]:
                 results[name].append(records[-1])
+            if question.task == "sound":  # an answer names up to three
+                is_first = question.is_right(re.split(r" at \d", answer)[0])
+                results["sound, named first"].append(records[-1] | {"right": is_first})
     name = f"{given.part}-{task}{'-bare' * given.bare}.jsonl"
     (given.work / name).write_text("".join(json.dumps(record) + "\n" for record in records))
 

@@ -45,17 +45,24 @@ def has_beginning(beginnings, answer):
 
 
 def has_phrase(phrases, answer):
-    """Times that say where the fact was found do not count as numbers."""
-    return any(re.search(rf"(?<![\w:]){re.escape(phrase)}(?!\w|:\d)", answer.lower()) for phrase in phrases)
+    """Where an answer is followed by the line that it rests on, the answer alone counts. Nor do its times."""
+    own = re.split(r"At \d+:\d\d (?:someone says|the screen reads): ", answer)
+    return any(re.search(rf"(?<![\w:]){re.escape(it)}(?!\w|:\d)", (own[0] or own[1]).lower()) for it in phrases)
+
+
+def names_sound(pattern, answer):
+    return bool(re.search(rf"\b({pattern})(e|s|es|ing|ed)?\b", answer.lower()))
 
 
 def names_time_in(start, answer):
-    """The first time that it names, or the middle of its first span, must lie in the scene."""
+    """The first time that it names, or most of its first span, must lie in the scene. A denial is wrong."""
+    if re.search(r"\b(not|no)\b", answer.lower()):
+        return False
     if found := re.search(r"(\d+:\d\d)(?:(?:-| to )(\d+:\d\d))?", answer):
-        seconds = (seconds_of(found[1]) + seconds_of(found[2] or found[1])) / 2
+        first, last = seconds_of(found[1]), seconds_of(found[2] or found[1])
     else:
-        seconds = float(found[1]) if (found := re.search(r"(\d+) second", answer)) else -1
-    return start <= seconds < start + SCENE_SECONDS
+        first = last = float(found[1]) if (found := re.search(r"(\d+) second", answer)) else -1
+    return min(last, start + SCENE_SECONDS) - max(first, start) >= (last - first) / 2
 
 
 def names_first(right, wrong, answer):
@@ -111,7 +118,7 @@ class Questions:
             video = videos.with_sound(
                 self.folder / f"sounds/{row['filename']}.mp4", clip, esc / "audio" / row["filename"]
             )
-            is_right = partial(has_beginning, words[row["category"]])
+            is_right = partial(names_sound, "|".join(words[row["category"]]))
             yield Question("sound", video, self._ask("sound"), is_right, row["category"])
 
     def speech(self):

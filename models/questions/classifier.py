@@ -18,13 +18,18 @@ from pipeline.models.sentences import SentenceEncoder
 
 Form = Literal[
     "when", "duration", "length", "order", "precedes", "follows", "after", "before", "occurs", "check", "describe",
-    "detail",
+    "detail", "small talk",
 ]  # fmt: skip
 Source = Literal["picture", "sound", "speech", "text"]
-Place = Literal["anywhere", "time", "start", "middle", "end", "same"]  # the last: where the previous answer was
+# "same" is where the last answer was, and "during" where the subject is. The next three go with a named time.
+Place = Literal[
+    "anywhere", "same", "during", "time", "since", "until", "start", "middle", "end", "first half", "second half"
+]
 LABELS = {"form": get_args(Form), "source": get_args(Source), "place": get_args(Place)}
 HEADS_FILE = Path(__file__).with_name("classifier.safetensors")
 _TWO_SUBJECTS = ("order", "precedes", "follows")
+_SOUND_HANDICAP = 2.0  # in log-odds, or an action that the examples lack is now and then taken for a sound
+_WORD_BONUS = 1.5  # for a lone subject, as a word too many does less harm than one too few
 _WEIGHT_DECAY, _ITERATIONS = 1e-5, 100
 
 Heads = dict[str, torch.Tensor]  # [features, classes] for each of LABELS, and for "subject"
@@ -48,8 +53,12 @@ class QuestionClassifier:
         [(words, states)] = self.encoder.words([question])
         log_odds = (_word_features(states) @ self.heads["subject"]).diff(dim=1)[:, 0]
         features = _question_features(states, log_odds.sigmoid())
-        labels = {name: choices[int((features @ self.heads[name]).argmax())] for name, choices in LABELS.items()}
+        scores = {name: features @ self.heads[name] for name in LABELS}
+        scores["source"][LABELS["source"].index("sound")] -= _SOUND_HANDICAP
+        labels = {name: choices[int(scores[name].argmax())] for name, choices in LABELS.items()}
         runs = _best_runs(log_odds[: len(words)].tolist(), 2 if labels["form"] in _TWO_SUBJECTS else 1)
+        if len(runs) == 1:
+            runs = _best_runs((log_odds[: len(words)] + _WORD_BONUS).tolist(), 1)
         subjects = [question[words[run[0]].start : words[run[-1]].stop] for run in runs]
         return Intent(**labels, subjects=subjects, seconds=named_seconds(question))
 

@@ -36,7 +36,7 @@ def examples() -> list[Example]:
             for filling in range(_FILLINGS if "{" in template else 4):
                 source = "sound" if group.get("also_heard") and filling % 5 == 0 else labels["source"]
                 text = fillers.fill(template, is_heard=source == "sound")
-                text = text.rstrip("?.") if filling % 2 else text  # as many people type
+                text = (text.rstrip("?.") or text) if filling % 2 else text  # as many people type
                 made.append(
                     Example(template, re.sub(r"[][]", "", text), list(_spans(text)), labels | {"source": source})
                 )
@@ -63,8 +63,8 @@ class _Fillers:
             return pick(_TIMES).format(m=minutes, s=seconds, total=60 * minutes + seconds)
         if slot == "amount":
             return pick(_AMOUNTS)
-        if slot == "topic":
-            return f"[{pick(self.lists['topics'])}]"
+        if slot in ("topic", "sound"):
+            return f"[{pick(self.lists[f'{slot}s'])}]"
         if slot == "thing" or (slot == "noun" and self.draws.random() < 0.25):
             return f"[{pick(self.lists['sounds' if is_heard else 'things'])}]"
         action = f"{pick(self.lists['subjects'])} {pick(self.lists['actions'])}"

@@ -7,7 +7,8 @@ from num2words import num2words
 
 _CLOCK = r"(?<![\w:.])(?P<clock>\d{1,3}(?::[0-5]\d){1,2}(?:\.\d+)?)(?![\d:]|\s*[ap]\.?m\b)"
 _NUMBER = r"\d+(?:\.\d+)?"
-_UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|(?<!(?:19|20)\d0)s)(?![a-z])"  # not as in "the 1990s"
+# A lone letter is not always a unit of time, as in "the 400 m" and "the 1990s".
+_UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|m(?=\s?\d)|seconds?|secs?|(?<!(?:19|20)\d0)s)(?![a-z])"
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -32,17 +33,19 @@ def named_seconds(question: str) -> list[float]:
 
 def _with_digits(text: str) -> str:
     """Brings every wording of an amount to the form `number unit`."""
+    text = re.sub(rf"(?<!\d[ -])(?<!\d)\b(minute|second) ({_NUMBER})(?![\d:])", r"\2 \1", text)
+    text = re.sub(r"\ba hundred\b", "one hundred", text)
     words = _number_words()
     text = re.sub(rf"\b({'|'.join(words)})\b", lambda word: str(words[word[0]]), text)
+    text = re.sub(r"(?<!\d )\bminute (\d+)\b(?![\d:]| second)", r"\1 minute", text)
     text = re.sub(rf"\bhalf an? ({_UNIT})", r"0.5 \1", text)
     text = re.sub(r"\b(?:an?|first|last|final|opening) (hour|minute)\b", r"1 \1", text)
     text = re.sub(rf"(\d+) and a half ({_UNIT})", r"\1.5 \2", text)
     text = re.sub(rf"(\d+) ({_UNIT}) and a half", r"\1.5 \2", text)
-    text = re.sub(rf"(?<!\d[ -])(?<!\d)\b(minute|second) ({_NUMBER})(?![\d:])", r"\2 \1", text)
     return re.sub(rf"\b((?:between|from) {_NUMBER})(\s*(?:and|to|-)\s*{_NUMBER}\s*({_UNIT}))", r"\1 \3 \2", text)
 
 
 @cache
 def _number_words() -> dict[str, int]:
     """The longest first, so that "twenty one" is not read as two numbers."""
-    return {spelt: n for n in range(99, -1, -1) for spelt in (num2words(n), num2words(n).replace("-", " "))}
+    return {spelt: n for n in range(599, -1, -1) for spelt in (num2words(n), num2words(n).replace("-", " "))}

@@ -22,5 +22,9 @@ class Asked:
 
 @dataclass(frozen=True)
 class Found:
-    moments: list[Moment]  # if it is not there, any that come nearest
+    moments: list[Moment]  # the best first; if it is not there, any that come nearest
     is_there: bool
+
+    @property
+    def earliest(self) -> Moment:
+        return min(self.moments, key=lambda moment: moment.start_seconds)

@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pipeline.data.timeline import Moment, Timeline, clock
-from pipeline.models.conversation import Conversation, OnText, Reply
+from pipeline.models.conversation import Conversation, OnText, PlacedTurn, Reply
 from pipeline.models.questions.classifier import QuestionClassifier
 from pipeline.models.retrieval import TimelineIndex
 from pipeline.models.timeline_chat.asked import Asked, Found
+from pipeline.models.timeline_chat.finding import Finder, where
 from pipeline.models.timeline_chat.pictures import Pictures
 from pipeline.models.timeline_chat.places import beside, named_span, scenes_around
 from pipeline.models.timeline_chat.sounds import cannot_hear, what_is_heard
 from pipeline.models.timeline_chat.viewer import Viewer
-from pipeline.models.timeline_chat.wording import amount, joined_up, quoted, spans
+from pipeline.models.timeline_chat.wording import amount, joined_up, quoted, spans, whole_name
 from pipeline.models.timeline_chat.words import Words, recital
 
 _FOLLOW_UP_TURNS = 2  # that the vision model is given; with more, it repeats them
-_SPEECH_GAP_SECONDS = 5
+_HELP = "Ask me about the video: what happens and when, whether something is in it, or what is said, heard or written."
 
 
 @dataclass
@@ -38,10 +39,21 @@ class TimelineConversation(Conversation):
     def words(self) -> Words:
         return Words(self.index, self.pictures.read)
 
+    @cached_property
+    def finder(self) -> Finder:
+        return Finder(self.index, self.pictures, self.words)
+
     def reply(self, question: str, on_text: OnText | None) -> Reply:
         if not (asked := self._understood(question, on_text)):
             return Reply(f"That time is outside {self._whole}, which runs {spans([self.timeline.span])}.")
+        if asked.intent.place == "during" and asked.subject and asked.intent.form in ("describe", "detail"):
+            if not (found := self.finder.find_anywhere(asked.subject, asked.span)).is_there:
+                return self._no_such_time(asked)
+            span = Moment(found.moments[0].start_seconds, found.moments[0].end_seconds).within(asked.span)
+            asked = replace(asked, intent=replace(asked.intent, subjects=[]), span=span, is_placed=True)
         match asked.intent.form:
+            case "small talk":
+                return Reply(_HELP)
             case "length":
                 length = amount(self.timeline.duration_seconds)
                 return Reply(f"{self._whole.capitalize()} is {length} long.", [self.timeline.span])
@@ -66,8 +78,15 @@ class TimelineConversation(Conversation):
         return self.viewer.choose(times, question, options, self.pictures.context(moment, self.caption, *notes))
 
     @property
+    def place(self) -> Moment | None:
+        """An answer about the whole video, such as that something is nowhere in it, leaves it where it was."""
+        places = [turn.moments[0] for turn in self.history if isinstance(turn, PlacedTurn) and turn.moments]
+        parts = [place for place in places if place.seconds < self.timeline.duration_seconds]
+        return next(reversed(parts or places), None)
+
+    @property
     def _whole(self) -> str:
-        return "the chosen part" if self.timeline.part else "the video"
+        return whole_name(self.timeline)
 
     def _understood(self, question: str, on_text: OnText | None) -> Asked | None:
         """None if it names a time that the video does not have."""
@@ -77,37 +96,8 @@ class TimelineConversation(Conversation):
             return None
         return Asked(question, intent, (span or whole).within(whole), span is not None, on_text)
 
-    def _find(self, subject: str, asked: Asked, looks: bool = True) -> Found:
-        """In the track that the question is about. Unless it `looks`, the rows alone judge a picture."""
-        timeline = self.timeline.during(asked.span)
-        match asked.intent.source:
-            case "picture":
-                return self.pictures.find(subject or asked.text, asked.span, looks)
-            case "sound":
-                moments = joined_up(self.index.heard(subject, asked.span) if subject else timeline.sounds or [])
-            case source if subject:
-                moments = self.words.mentions(subject, asked.span, is_spoken=source == "speech")
-            case source:
-                lines = timeline.speech if source == "speech" else timeline.screen_text
-                moments = joined_up(lines, _SPEECH_GAP_SECONDS)
-        return Found(moments, bool(moments))
-
-    def _not_found(self, asked: Asked, nearest: Sequence[Moment] = (), as_no: bool = False) -> Reply:
-        where = spans([asked.span]) if asked.is_placed else f"in {self._whole}"
-        match asked.intent.source:
-            case "sound" | "speech" if not self.timeline.has_sound:
-                text = "the video has no sound."
-            case "sound" if reason := cannot_hear(self.timeline):
-                return reason  # which is no "No"
-            case "sound":
-                text = f"I {'do not hear that' if asked.subject else 'hear no distinct sound'} {where}."
-            case "speech":
-                text = f"I hear nobody {'say that' if self.timeline.during(asked.span).speech else 'speak'} {where}."
-            case "text":
-                text = f"I find no such text {where}."
-            case _:
-                text = f"I do not see that {where}." + (f" The closest match is {spans(nearest)}." if nearest else "")
-        return Reply(f"No, {text}" if as_no else text[0].upper() + text[1:], nearest or [asked.span])
+    def _no_such_time(self, asked: Asked) -> Reply:
+        return Reply(f'I do not find "{asked.subject}" in {self._whole}.', [self.timeline.span])
 
     def _when(self, asked: Asked) -> Reply:
         source = asked.intent.source
@@ -116,47 +106,59 @@ class TimelineConversation(Conversation):
         elif source == "picture" and not self.pictures.is_plain_to_see(asked.subject or asked.text, asked.span):
             if told := self.words.answer(asked):  # as for "When does the shop open?"
                 return told
-            found = self._find(asked.subject, asked)
+            found = self.finder.find(asked.subject, asked)
         else:
-            found = self._find(asked.subject, asked)
+            found = self.finder.find(asked.subject, asked)
         if not found.is_there:
-            return (source != "picture" and self.words.answer(asked)) or self._not_found(asked, found.moments)
-        if source in ("speech", "text") and asked.subject:
-            return Reply(quoted(found.moments[0]), found.moments)
-        if asked.intent.form == "duration":
-            total = sum(moment.seconds for moment in found.moments)
-            return Reply(f"About {amount(total)}, {spans(found.moments)}.", found.moments)
-        heard = f"I hear {found.moments[0].text} " * (source == "sound")
-        return Reply(
-            f"{heard}{spans(found.moments)}." if heard else f"{spans(found.moments).capitalize()}.", found.moments
-        )
+            told = self.words.answer(asked) if source in ("speech", "text") else self.finder.in_the_other_sense(asked)
+            return told or self.finder.not_found(asked, found.moments)
+        if asked.intent.form == "duration" and not (source in ("speech", "text") and asked.subject):
+            moments = joined_up(found.moments)
+            return Reply(f"About {amount(sum(moment.seconds for moment in moments))}, {spans(moments)}.", moments)
+        text = where(found, is_quoted=bool(asked.subject))
+        return Reply(text[0].upper() + text[1:], found.moments)
 
     def _whether(self, asked: Asked) -> Reply:
         source = asked.intent.source
         if source == "picture" and not (asked.intent.form == "occurs" and asked.subject):
             return self.pictures.check(asked.text, asked.subject, self._scope(asked), self.caption)
+        if asked.intent.form != "occurs":
+            return self._evidence_on(asked)
         if asked.intent.place == "same":  # something new is looked for everywhere
             asked = replace(asked, span=self.timeline.span, is_placed=False)
         if source == "picture":
             found = self.pictures.presence(asked.subject, asked.span)
         else:
-            found = self._find(asked.subject, asked)
+            found = self.finder.find(asked.subject, asked)
         if not found.is_there:
-            return self._not_found(asked, as_no=True)
+            if source == "picture" and self._caption_tells_of(asked.subject):
+                return self.pictures.check(asked.text, asked.subject, asked.span, self.caption)
+            return self.finder.in_the_other_sense(asked) or self.finder.not_found(asked, as_no=True)
         if source == "sound" and not asked.subject:
             heard = what_is_heard(self.timeline.during(asked.span))
             return replace(heard, text=f"Yes. {heard.text}")
-        if source in ("speech", "text") and asked.subject:
-            return Reply(f"Yes. {quoted(found.moments[0])}", found.moments)
-        heard_as = f"I hear {found.moments[0].text} " * (source == "sound")
-        return Reply(f"Yes, {heard_as}{spans(found.moments)}.", found.moments)
+        text = where(found, is_quoted=bool(asked.subject))
+        opening = "Perhaps." if text.startswith("I may") else "Yes." if text[0].isupper() else "Yes,"
+        return Reply(f"{opening} {text}", found.moments)
+
+    def _caption_tells_of(self, subject: str) -> bool:
+        caption = replace(self.timeline.span, source="caption", text=self.caption)
+        return bool(self.caption) and self.index.best_line(subject, [caption]).log_odds > 0
+
+    def _evidence_on(self, asked: Asked) -> Reply:
+        """For a claim about sounds or words. That the track has something on the matter is no "Yes"."""
+        if asked.intent.source == "sound":
+            timeline = self.timeline.during(asked.span)
+            return cannot_hear(timeline) or what_is_heard(timeline)
+        if not asked.subject and self.finder.find("", asked).is_there:
+            return Reply("I cannot tell: I know only the words, and when they come.", [asked.span])
+        nearest = self.words.nearest_speech if asked.intent.source == "speech" else self.words.nearest_text
+        return nearest(asked) or self.finder.not_found(asked)
 
     def _order(self, asked: Asked) -> Reply:
-        found = [(self._find(subject, asked, looks=False), subject) for subject in asked.intent.subjects]
-        if not all(it.moments for it, _ in found):
-            return self._not_found(asked)
-        found.sort(key=lambda pair: pair[0].moments[0].middle_seconds)
-        (first, earlier), (second, later) = ((it.moments[0], subject) for it, subject in found)
+        found = [(self.finder.find_anywhere(subject, asked.span), subject) for subject in asked.intent.subjects]
+        found.sort(key=lambda pair: pair[0].earliest.middle_seconds)
+        (first, earlier), (second, later) = ((it.earliest, subject) for it, subject in found)
         doubt = "".join(f' I am not sure that "{subject}" is there at all.' for it, subject in found if not it.is_there)
         if first.within(second).seconds >= 0.9 * max(first.seconds, second.seconds):
             return Reply(f"I cannot tell them apart in time: both fit best {spans([first])}.{doubt}", [first])
@@ -169,8 +171,8 @@ class TimelineConversation(Conversation):
         is_after, whole = asked.intent.form == "after", self.timeline.span
         if asked.subject:
             asked = replace(asked, span=whole, is_placed=False)
-            if not (found := self._find(asked.subject, asked, looks=False)).is_there:
-                return self._not_found(asked, found.moments)
+            if not (found := self.finder.find_anywhere(asked.subject, whole)).is_there:
+                return self._no_such_time(asked)
             anchor = found.moments[0]
         elif asked.intent.seconds:
             anchor = Moment(asked.intent.seconds[0], asked.intent.seconds[0])
@@ -183,8 +185,15 @@ class TimelineConversation(Conversation):
         if not (span := beside(anchor, self.timeline, is_after)):
             edge = f"ends, at {clock(whole.end_seconds)}" if is_after else f"begins, at {clock(whole.start_seconds)}"
             return Reply(f"That is where {self._whole} {edge}.", [anchor])
-        if anchor.source == "speech" and (lines := self.timeline.during(span).speech):
+        rest = Moment(anchor.end_seconds, whole.end_seconds) if is_after else Moment(0, anchor.start_seconds)
+        if asked.intent.source == "sound":
+            timeline = self.timeline.during(span if self.timeline.during(span).sounds else rest)
+            return cannot_hear(timeline) or what_is_heard(timeline)
+        lines = self.timeline.during(rest if asked.intent.source == "speech" else span).speech
+        if lines and "speech" in (asked.intent.source, anchor.source):
             return recital(lines[:3] if is_after else lines[-3:])
+        if asked.intent.source == "speech":
+            return self.finder.not_found(replace(asked, span=rest.within(whole), is_placed=True))
         on_text, opening = asked.on_text, f"{span.describe()}: "
         told = self.pictures.describe(span, self.caption, (lambda text: on_text(opening + text)) if on_text else None)
         return replace(told, text=opening + told.text)
@@ -201,9 +210,9 @@ class TimelineConversation(Conversation):
         if told := self.words.answer(asked):
             return told
         if source == "speech":
-            return self.words.nearest_speech(asked) or self._not_found(asked)
+            return self.words.nearest_speech(asked) or self.finder.not_found(asked)
         if source == "text":
-            return self.words.nearest_text(asked) or self.pictures.look_for_text(asked) or self._not_found(asked)
+            return self.words.nearest_text(asked) or self.pictures.look_for_text(asked) or self.finder.not_found(asked)
         history = self.history[-_FOLLOW_UP_TURNS:] if asked.intent.place == "same" else ()
         return (
             self.pictures.tell(replace(asked, span=self._scope(asked)), self.caption, history)

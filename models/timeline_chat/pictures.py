@@ -96,7 +96,8 @@ class Pictures:
 
     def presence(self, subject: str, span: Moment) -> Found:
         log_odds = np.dot(PRESENCE_WEIGHTS, [*self.presence_signs(subject, span), 1])
-        return Found([self.index.seen(subject, span).moment], bool(log_odds > 0))
+        sighting = self.index.seen(subject, span)
+        return Found([sighting.moment, *sighting.others * bool(log_odds > 0)], bool(log_odds > 0))
 
     def is_plain_to_see(self, subject: str, span: Moment) -> bool:
         return self.index.seen(subject, span).log_odds > _LIKELY
@@ -106,7 +107,7 @@ class Pictures:
         if looks and not self.is_plain_to_see(subject, span):
             return self.presence(subject, span)
         sighting = self.index.seen(subject, span)
-        return Found([sighting.moment], sighting.log_odds > _UNLIKELY)
+        return Found([sighting.moment, *sighting.others], sighting.log_odds > _UNLIKELY)
 
     def check(self, question: str, subject: str, span: Moment, caption: str) -> Reply:
         """Yes or no about a detail, which the rows are too coarse for."""

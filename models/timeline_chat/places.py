@@ -21,11 +21,19 @@ def named_span(intent: Intent, timeline: Timeline, last: Moment | None) -> Momen
             return Moment(whole.end_seconds - length, whole.end_seconds).within(whole)
         case "middle" if not seconds:
             return Moment(whole.middle_seconds - length / 2, whole.middle_seconds + length / 2)
+        case "first half":
+            return Moment(whole.start_seconds, whole.middle_seconds)
+        case "second half":
+            return Moment(whole.middle_seconds, whole.end_seconds)
+        case "since" if len(seconds) == 1:
+            return Moment(seconds[0], max(seconds[0], whole.end_seconds))
+        case "until" if len(seconds) == 1:
+            return Moment(min(seconds[0], whole.start_seconds), seconds[0])
         case "same" if not seconds:
             return last
     # In "Does she say that it takes ten minutes?" the time is what is asked about, and no place.
     is_quoted = intent.source in ("speech", "text") or intent.form in ("occurs", "check", "duration", "when")
-    if not seconds or (is_quoted and intent.place != "time"):
+    if not seconds or (intent.place == "anywhere" and (is_quoted or intent.form == "length")):
         return None
     if max(seconds) > min(seconds):
         return Moment(min(seconds), max(seconds))

@@ -7,7 +7,7 @@ from pipeline.models.conversation import Reply
 from pipeline.models.timeline_chat.wording import joined_up, listing, spans
 
 _NAMED_SOUNDS, _NAMED_IN_LONG_VIDEO, _LONG_SECONDS = 3, 6, 60
-_SURE = 0.55  # an event's score
+SURE = 0.55  # an event's score
 
 
 def cannot_hear(timeline: Timeline) -> Reply | None:
@@ -33,7 +33,7 @@ def what_is_heard(timeline: Timeline) -> Reply:
     names = sorted(weights, key=lambda name: -weights[name])[:most]
     clearest = [max(by_name[name], key=lambda event: event.score * event.seconds) for name in names]
     sure, doubtful = (
-        [f"{event.text} at {event.describe()}" for event in clearest if (event.score >= _SURE) == is_sure]
+        [f"{event.text} at {event.describe()}" for event in clearest if (event.score >= SURE) == is_sure]
         for is_sure in (True, False)
     )
     sentences = [f"I hear {listing(sure)}."] if sure else []

@@ -1,8 +1,9 @@
 """The wording of times and lists in an answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pipeline.data.timeline import Moment, clock
+from pipeline.data.timeline import Event, Moment, Timeline, clock
 
 _LISTED_SPANS = 4
 
@@ -26,13 +27,18 @@ def spans(moments: Sequence[Moment]) -> str:
     return listing([*(f"at {start}" if start == end else f"from {start} to {end}" for start, end in pairs), *more])
 
 
+def sureness(moment: Moment) -> float:
+    return moment.score if isinstance(moment, Event) else 1.0
+
+
 def joined_up(moments: Sequence[Moment], gap_seconds: float = 1) -> list[Moment]:
     """In order, with those that touch as one."""
     joined: list[Moment] = []
     for moment in sorted(moments, key=lambda moment: moment.start_seconds):
         if joined and moment.start_seconds - joined[-1].end_seconds <= gap_seconds:
             last = joined.pop()
-            moment = Moment(last.start_seconds, max(last.end_seconds, moment.end_seconds), last.source, last.text)
+            end = max(last.end_seconds, moment.end_seconds)
+            moment = replace(max(last, moment, key=sureness), start_seconds=last.start_seconds, end_seconds=end)
         joined.append(moment)
     return joined
 
@@ -40,3 +46,7 @@ def joined_up(moments: Sequence[Moment], gap_seconds: float = 1) -> list[Moment]
 def quoted(line: Moment) -> str:
     speaker = "someone says" if line.source == "speech" else "the screen reads"
     return f'At {clock(line.start_seconds)} {speaker}: "{line.text}"'
+
+
+def whole_name(timeline: Timeline) -> str:
+    return "the chosen part" if timeline.part else "the video"

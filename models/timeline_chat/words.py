@@ -1,18 +1,18 @@
 """Answers from the words in a video, spoken or on screen. Each quotes the line that it rests on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.data.timeline import Event, Moment
+from pipeline.data.timeline import Moment
 from pipeline.models.conversation import Reply
 from pipeline.models.retrieval import Match, TimelineIndex
 from pipeline.models.timeline_chat.asked import Asked
-from pipeline.models.timeline_chat.wording import quoted
+from pipeline.models.timeline_chat.wording import joined_up, quoted, sureness
 
 _READ_WORDS = 260  # that the reader gets, so that an answer takes as long for an hour of talk as for two minutes
-_QUOTED_WORDS, _QUOTED_LINES = 60, 6
+_QUOTED_WORDS, _QUOTED_LINES, _MENTIONS = 60, 6, 8
 _WORTH_READING, _MENTIONED = -3.0, -1.0  # log-odds of the best passage
 # How sure the reader must be that the words tell the answer. Less will do if they are asked about, or the last hope.
 _CONFIDENCE, _NAMED_CONFIDENCE = 0.75, 0.2
@@ -37,13 +37,17 @@ class Words:
     read_again: Callable[[Moment], Moment]  # a line on screen, by the vision model
 
     def answer(self, asked: Asked, is_last_hope: bool = False) -> Reply | None:
-        """From what is said or written, if either tells. The one that the question names goes first."""
+        """From what is said or written, if either tells. First the one that is named, or else fits better."""
         timeline, facts = self.index.timeline, list[Fact]()
         span = timeline.span if asked.intent.place == "same" and asked.subject else asked.span
-        tracks = {"speech": (self.index.said, timeline.speech), "text": (self.index.written, timeline.screen_text)}
-        for source in sorted(tracks, key=lambda source: source != asked.intent.source):
-            (search, lines), is_named = tracks[source], source == asked.intent.source
-            if (matches := search(asked.text, span)) and (is_named or matches[0].log_odds > _WORTH_READING):
+        tracks = {
+            "speech": (self.index.said(asked.text, span), timeline.speech),
+            "text": (self.index.written(asked.text, span), timeline.screen_text),
+        }
+        fits = {source: matches[0].log_odds for source, (matches, _) in tracks.items() if matches}
+        for source in sorted(fits, key=lambda source: (source != asked.intent.source, -fits[source])):
+            (matches, lines), is_named = tracks[source], source == asked.intent.source
+            if is_named or fits[source] > _WORTH_READING:
                 fact = self._fact(asked.text, matches, lines)
                 facts += [fact] * (fact.confidence >= (_NAMED_CONFIDENCE if is_named or is_last_hope else _CONFIDENCE))
                 if fact.confidence >= _CONFIDENCE:
@@ -54,16 +58,18 @@ class Words:
         return fact.reply() if _is_clear(fact.line) else self._quote(fact.line)
 
     def mentions(self, subject: str, span: Moment, is_spoken: bool) -> list[Moment]:
-        """The line that is most about the subject, if any is."""
-        matches = (self.index.said if is_spoken else self.index.written)(subject, span)
-        if not matches or matches[0].log_odds < _MENTIONED:
-            return []
-        lines = _lines_of(matches[0].moment, self.index.timeline.speech) if is_spoken else [matches[0].moment]
-        return [self.index.best_line(subject, lines).moment]
+        """The lines that are most about the subject, if any are, in order."""
+        matches = (self.index.said if is_spoken else self.index.written)(subject, span)[:_MENTIONS]
+        passages = [it.moment for it in matches if it.log_odds > max(_MENTIONED, matches[0].log_odds - 1.5)]
+        if is_spoken:
+            speech = self.index.timeline.speech
+            passages = [self.index.best_line(subject, _lines_of(passage, speech)).moment for passage in passages]
+        return sorted(set(passages), key=lambda line: line.start_seconds)
 
     def nearest_speech(self, asked: Asked) -> Reply | None:
         lines = self.mentions(asked.subject or asked.text, asked.span, is_spoken=True)
-        return Reply(f"I find no clear answer in what is said. {quoted(lines[0])}", lines) if lines else None
+        lines = [self.index.best_line(asked.text, lines).moment] if lines else []
+        return Reply(f"I am not sure; this comes nearest. {quoted(lines[0])}", lines) if lines else None
 
     def nearest_text(self, asked: Asked) -> Reply | None:
         """The line on screen that fits the question; or, if it asks for none in particular, the clear ones."""
@@ -94,8 +100,9 @@ class Words:
 def recital(lines: Sequence[Moment]) -> Reply:
     """All of a few lines; of many, the longest in each stretch from start to end."""
     if lines[0].source == "speech" and sum(len(line.text.split()) for line in lines) <= _QUOTED_WORDS:
-        whole = Moment(lines[0].start_seconds, lines[-1].end_seconds, "speech", " ".join(line.text for line in lines))
-        return Reply(quoted(whole), [whole])
+        runs = joined_up(lines, gap_seconds=5)
+        runs = [replace(run, text=" ".join(line.text for line in _lines_of(run, lines))) for run in runs]
+        return Reply(" ".join(map(quoted, runs)), runs)
     stretches = np.array_split(np.arange(len(lines)), min(len(lines), _QUOTED_LINES))
     chosen = [max((lines[place] for place in stretch), key=lambda line: len(line.text)) for stretch in stretches]
     opening = f"These are {len(chosen)} of {len(lines):,} lines. " if len(chosen) < len(lines) else ""
@@ -103,7 +110,7 @@ def recital(lines: Sequence[Moment]) -> Reply:
 
 
 def _is_clear(line: Moment) -> bool:
-    return not isinstance(line, Event) or line.score >= _CLEAR_READING
+    return sureness(line) >= _CLEAR_READING
 
 
 def _lines_of(passage: Moment, lines: Sequence[Moment]) -> list[Moment]:

@@ -16,7 +16,7 @@ from pipeline.data.catalogue import Entry, HashedFile
 from pipeline.data.dialogues import Dialogue, every_turn, last_turns, read_dialogues, turns_to_answer
 from pipeline.data.errors import UserError
 from pipeline.data.files import Document, key_of
-from pipeline.data.output_files import is_stream, write_output
+from pipeline.data.output_files import require_free, write_output
 from pipeline.data.spreadsheets import OFFICE_SUFFIXES
 from pipeline.device import choose_device
 from pipeline.models.card import WEIGHTS_FILE
@@ -118,13 +118,10 @@ def generate(
             entry["written_caption"] = done.captions[contents[entry["image_id"]]]
         return answer_file_bytes(output, entries, recipe)
 
-    def require_free_output() -> None:
-        if not (options.overwrite or is_stream(output)) and output.exists() and output.stat().st_size:
-            is_ours = len(done.answers) == len(dialogues) and output.is_file()
-            if not (is_ours and output.read_bytes() in map(content, (False, True))):
-                raise UserError(f"{output} exists and holds something else. Pass --overwrite, or another --output.")
+    def is_ours() -> bool:
+        return len(done.answers) == len(dialogues) and output.read_bytes() in map(content, (False, True))
 
-    require_free_output()
+    require_free(output, options.overwrite, is_ours)
     if len(done.answers) < len(dialogues):
         from pipeline.training.input_check import require_fit
 
@@ -141,7 +138,7 @@ def generate(
                     done.answers += _starter_answers(model, chunk, [files[contents[d.video]] for d in chunk], source)
                 done.write(saved)
                 meter.update(len(done.answers), f"{len(done.answers):,}/{len(dialogues):,} questions")
-        require_free_output()  # answering can take hours
+        require_free(output, options.overwrite, is_ours)  # answering can take hours
 
     write_output(output, content(options.answers_only))
     return done.answers
@@ -171,7 +168,8 @@ def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
 def _model_key(model: Model) -> object:
     if not model.folder:  # the starter is known by the tracks that it reads, whose keys include its weights
         passes = [model.extraction, model.timelines.looking, model.timelines.listening]
-        return [version("video-dialogue-pipeline"), *(it.folder.name for p in passes for it in p.store.tracks.values())]
+        tracks = [track.folder.name for its in passes for track in its.store.tracks.values()]
+        return [version("video-dialogue-pipeline"), tracks, model.starter.frame_count]
     with weight_finder(model.workspace) as finder:
         return finder.hashed((model.folder / WEIGHTS_FILE).absolute()).sha256
 

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,10 +88,12 @@ def open_index(timelines: Timelines, videos: Path | None) -> SearchIndex:
 def _make_tracks(timelines: Timelines, entries: Iterable[Entry]) -> dict[str, str]:
     """A video that has the rows of a `siglip` set is not looked at again. Returns by content why any failed."""
     files = {entry.content: entry.sources[0] for entry in entries}
-    seen = set[str]().union(*map(_contents_of, _picture_tracks(timelines)))
-    causes = timelines.looking.failures(files[content] for content in files if content not in seen)
-    heard = set(files).intersection(*map(_contents_of, timelines.listening.store.tracks.values()))
-    return causes | timelines.listening.failures(files[it] for it in files if it not in heard and it not in causes)
+    in_other_sets = set[str]().union(*map(_contents_of, _picture_tracks(timelines)[1:]))
+    causes: dict[str, str] = {}
+    for extraction, skipped in [(timelines.looking, in_other_sets), (timelines.listening, set())]:
+        done = set(files).intersection(*map(_contents_of, extraction.store.tracks.values())) | skipped
+        causes |= extraction.failures(files[it] for it in files if it not in done and it not in causes)
+    return causes
 
 
 def _picture_tracks(timelines: Timelines) -> list[RowTrack]:
@@ -110,18 +113,17 @@ def _tables(timelines: Timelines, encoders: TextEncoders, contents: Collection[s
             path, stored.keys() & contents, lambda new: picture_table({it: stored[it].read(it) for it in new})
         )
     }
-    readers: dict[Source, tuple[Track, Callable[[str], Sequence[Moment]]]] = {
-        "speech": (transcripts, lambda content: passages_of(moments_of(transcripts.read(content), "speech"))),
-        "sound": (timelines.sound_track, timelines.sound_track.read),
-        "text": (timelines.screen_track, timelines.screen_track.read),
+    # A transcript in another language or by another model is better than none.
+    spoken = {path.stem for path in folder.parent.glob("transcript-*/*.json")}
+    readers: dict[Source, tuple[Track, set[str], Callable[[str], Sequence[Moment]]]] = {
+        "speech": (transcripts, spoken, lambda it: passages_of(moments_of(transcripts.read_any(it) or [], "speech"))),
+        "sound": (timelines.sound_track, _contents_of(timelines.sound_track), timelines.sound_track.read),
+        "text": (timelines.screen_track, _contents_of(timelines.screen_track), timelines.screen_track.read),
     }
-    for source, (track, read) in readers.items():
+    for source, (track, have, read) in readers.items():
         path = folder / f"{source}-{key_of([_TABLE_VERSION, SENTENCE_MODEL.commit, track.folder.name])}.safetensors"
-        tables[source] = _updated(
-            path,
-            _contents_of(track).intersection(contents),
-            lambda new, read=read: text_table({it: read(it) for it in new}, encoders),
-        )
+        make = partial(lambda read, new: text_table({it: read(it) for it in new}, encoders), read)
+        tables[source] = _updated(path, have.intersection(contents), make)
     return {source: table for source, table in tables.items() if table}
 
 

@@ -44,6 +44,10 @@ class Starter:
         return TextEncoders(timelines.workspace, timelines.picture_set.streams["rgb"], timelines.weights, self.device)
 
     @cached_property
+    def frame_count(self) -> int:
+        return _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
+
+    @cached_property
     def frame_encoder(self) -> "FrameEncoder":
         from pipeline.extractors.frame_tokens import FrameEncoder
 
@@ -73,8 +77,7 @@ class Starter:
 
         index = TimelineIndex(timeline.during(span) if span else timeline, self.encoders)
         index.prepare()
-        frames = _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
-        viewer = Viewer(self.load_model, frame_tokens, self.decoding, frames)
+        viewer = Viewer(self.load_model, frame_tokens, self.decoding, self.frame_count)
         return TimelineConversation(index, self.encoders.classifier, viewer, caption=caption)
 
 

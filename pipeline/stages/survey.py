@@ -10,7 +10,7 @@ from pipeline.data.answers import answer_file_bytes
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
 from pipeline.data.files import Document, file_sha256, key_of
-from pipeline.data.output_files import is_stream, write_output
+from pipeline.data.output_files import is_stream, require_free, write_output
 from pipeline.stages.chat import Model
 from pipeline.stages.generate import answering_key, require_answer_path
 
@@ -21,9 +21,9 @@ class _VideoAnswers(Document):
 
 
 class _Written(Document):
-    """The files that this stage has written, which it may bring up to date."""
+    """What this stage last wrote to an output, which it may therefore bring up to date."""
 
-    sha256: list[str] = []
+    sha256: str = ""
 
 
 def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, overwrite: bool) -> dict[str, Any]:
@@ -33,20 +33,24 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
     require_answer_path(output)
     entries, failures = catalogued(model.workspace, videos)
     folder = model.workspace.root / "answers" / key_of([answering_key(model), questions])
-    written = _Written.read_or_new(folder / "written.json")
+    record = folder.with_name(f"written-{key_of(str(output.absolute()))}.json")
+    written = _Written.read_or_new(record)
 
     def require_free_output() -> None:
-        is_taken = not (overwrite or is_stream(output)) and output.exists() and output.stat().st_size
-        if is_taken and file_sha256(output) not in written.sha256:
-            raise UserError(f"{output} exists and holds something else. Pass --overwrite, or another --output.")
+        require_free(output, overwrite, lambda: file_sha256(output) == written.sha256)
 
     require_free_output()
     new = {it.content: it.sources[0] for it in entries.values() if not (folder / f"{it.content}.json").exists()}
     causes = model.extract(list(new.values()))
     with console.Meter("Answering", len(new)) as meter:
         for done, (content, video) in enumerate(new.items(), start=1):
-            if content not in causes:
-                _ask(model, video, questions).write(folder / f"{content}.json")
+            try:
+                if content not in causes:
+                    _ask(model, video, questions).write(folder / f"{content}.json")
+            except UserError as error:
+                if not str(error).startswith(f"Cannot use {video.path}: "):
+                    raise  # which would stop every other video too
+                causes[content] = str(error).removeprefix(f"Cannot use {video.path}: ").rstrip(".")
             meter.update(done, f"{done:,}/{len(new):,} videos")
 
     results = []
@@ -62,7 +66,7 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
         require_free_output()  # answering can take hours
         write_output(output, answer_file_bytes(output, results, {"model": model.name, "key": folder.name}))
         if not is_stream(output):
-            _Written(sha256=sorted({*written.sha256, file_sha256(output)})).write(folder / "written.json")
+            _Written(sha256=file_sha256(output)).write(record)
     return {"output": str(output), "answers": len(results), "model": model.name, "failures": failures}
 
 

@@ -227,6 +227,6 @@ def weight_finder(workspace: Workspace) -> Iterator[WeightFinder]:
 
 @contextmanager
 def _show_download(name: str, size_bytes: int) -> Iterator[Callable[[int], None]]:
-    console.note(f"Downloading {name} ({size_bytes / 1e6:.0f} MB).")
+    console.note(f"Downloading {name} ({console.size(size_bytes)}).")
     with console.Meter(f"Downloading {name}", size_bytes) as meter:
-        yield lambda done: meter.update(done, f"{done / 1e6:.0f} MB")
+        yield lambda done: meter.update(done, console.size(done))

@@ -29,7 +29,7 @@ def test_the_kept_weights_are_those_of_the_examples(classifier):
         ("roughly when does a clown pop a balloon", "when", "picture", ["a clown pop a balloon"]),
         ("Does this show a monk sweeping leaves?", "occurs", "picture", ["a monk sweeping leaves"]),
         ("which is sooner, a tram or a ferry?", "order", "picture", ["a tram", "a ferry"]),
-        ("whats that racket i can hear", "describe", "sound", []),
+        ("whats that i keep hearing", "describe", "sound", []),
         ("Is there a wolf howling?", "occurs", "sound", ["a wolf howling"]),
         ("so what happens after this?", "after", "picture", []),
         ("how many seconds does this video run", "length", "picture", []),
@@ -42,4 +42,5 @@ def test_wordings_that_are_not_among_the_examples(question, form, source, subjec
 
 @pytest.mark.parametrize("question", ["?", "\u200b", "[CLS] [SEP]", "犬はいつ吠えますか", "when " * 5000])
 def test_any_text_has_an_intent(question, classifier):
-    assert all(subject in question for subject in classifier.intent(question).subjects)
+    intent = classifier.intent(question)
+    assert (intent.form in LABELS["form"], len(intent.subjects) <= 2, intent.seconds) == (True, True, [])

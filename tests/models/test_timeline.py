@@ -51,6 +51,10 @@ def test_a_time_that_an_answer_writes_is_read_back_from_a_question(seconds):
         ("music of the 1990s", []),
         ("what does the second man do", []),
         ("is it a second dog", []),
+        ("who wins the 400 m race", []),
+        ("what colour is the second one", []),
+        ("at one hundred and twenty seconds", [120]),
+        ("at minute three", [180]),
     ],
 )
 def test_times_are_read_as_people_write_them(question, seconds):
