@@ -18,8 +18,8 @@ from pipeline.models.timeline_chat.conversation import TimelineConversation
 from pipeline.tracks.encoders import SENTENCE_MODEL
 
 SCENES = ["horse", "cake", "train", "horse"]  # 30 seconds each
-AXES = np.linalg.svd(everyday.vectors())[2][-4:]  # directions that no everyday thing fits
-VECTORS = dict(zip(["horse", "cake", "train", "other"], AXES, strict=True))
+AXES = np.linalg.svd(everyday.vectors())[2][-3:]  # directions that no everyday thing fits
+VECTORS = dict(zip(["horse", "cake", "train"], AXES, strict=True))
 ROWS = Features(np.repeat([VECTORS[name] for name in SCENES], 15, axis=0), 2.0 * np.arange(60)[:, None] + [0, 2])
 TIMELINE = Timeline(
     ROWS,
@@ -27,6 +27,7 @@ TIMELINE = Timeline(
     sound_events=[
         Event(20, 23, "sound", "dog (bark)"),
         Event(20, 23, "sound", "animal", is_named=False),
+        Event(20, 23, "sound", "bark", is_named=False),
         Event(70, 80, "sound", "siren"),
     ],
     screen_text=[Event(50, 52, "text", "Tickets cost $37")],
@@ -34,7 +35,7 @@ TIMELINE = Timeline(
 
 
 def picture_vector(text):
-    return 0.2 * next((vector for name, vector in VECTORS.items() if name in text), VECTORS["other"])
+    return 0.2 * next((vector for name, vector in VECTORS.items() if name in text), -AXES.sum(axis=0))
 
 
 class SaysWhereItLooks:

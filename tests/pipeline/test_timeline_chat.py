@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -77,7 +78,8 @@ def test_what_is_there_is_not_denied_and_what_is_not_there_is(chat):
 
 def test_follow_ups_keep_their_place_until_the_history_is_cleared(chat):
     shown = []
-    assert "cricket" in chat.ask("What is going on at 0:26?").lower()
+    assert re.search("cricket|ball|player", chat.ask("What is going on at 0:26?"))
+    assert lies_in(chat.moments[0], "cricket")
     assert "dog" in chat.ask("And then?", shown.append)
     assert lies_in(chat.moments[0], "dog")
     assert len(shown) > 2
