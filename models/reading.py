@@ -10,7 +10,7 @@ from pipeline.data.hub import Source, quiet_transformers
 from pipeline.data.packed_weights import ENCODING, is_bfloat16_cpu, pack_linear_layers
 
 _NO_ANSWER = "unanswerable"
-_MAX_TEXT_TOKENS, _MAX_QUESTION_TOKENS, _MAX_ANSWER_TOKENS = 440, 100, 24
+_MAX_TEXT_TOKENS, _MAX_QUESTION_TOKENS, _MAX_ANSWER_TOKENS = 480, 100, 24
 
 
 class Reader:

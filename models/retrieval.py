@@ -27,7 +27,9 @@ _USUAL_BASELINE = 11.7
 _SPAN_DROP = 4  # an event lasts while its score is within this of its peak
 _CUT_COST = 1.5  # so that it goes on into another scene only if that fits nearly as well
 _OCCURRENCES, _AS_GOOD = 4, 0.75  # how many are found, and how near the best one's score each must come
-_PASSAGE_WORDS, _MAX_PAUSE_SECONDS = 25, 5
+_MAX_PAUSE_SECONDS = 5
+# A phrase is found best in short passages, and the answer to a question in longer ones.
+PASSAGE_WORDS, READING_WORDS = 25, 50
 # The cosine at which a text and a passage, or the name of a sound, are as likely as not to be about the same.
 _PASSAGE_COSINE, _SOUND_COSINE, _COSINE_SLOPE = 0.38, 0.55, 15
 _SOUND_MARGIN = 0.15
@@ -100,12 +102,12 @@ def passage_log_odds(text: str, passages: Sequence[str], cosines: np.ndarray) ->
     return log_odds
 
 
-def passages_of(lines: Sequence[Moment]) -> list[Moment]:
+def passages_of(lines: Sequence[Moment], words: int = PASSAGE_WORDS) -> list[Moment]:
     """A few lines each, as one alone often lacks what it speaks of. Neighbours overlap by half."""
     passages, first = [], 0
     while first < len(lines):
         passage, end = lines[first], first + 1
-        while end < len(lines) and len(passage.text.split()) < _PASSAGE_WORDS:
+        while end < len(lines) and len(passage.text.split()) < words:
             if lines[end].start_seconds - passage.end_seconds > _MAX_PAUSE_SECONDS:
                 break
             passage = replace(passage, end_seconds=lines[end].end_seconds, text=f"{passage.text} {lines[end].text}")
@@ -143,9 +145,9 @@ class TimelineIndex:
         log_odds = float(np.dot(SEEN_WEIGHTS, [*signs, 1]))
         return Sighting(moments[0], log_odds, signs, [frame.middle_seconds for frame in frames], moments[1:])
 
-    def said(self, text: str, span: Moment) -> list[Match]:
+    def said(self, text: str, span: Moment, words: int = PASSAGE_WORDS) -> list[Match]:
         """Passages, the best first."""
-        return self._ranked(text, span, *self._speech)
+        return self._ranked(text, span, *self._speech[words])
 
     def written(self, text: str, span: Moment) -> list[Match]:
         """Lines on screen, the best first."""
@@ -178,9 +180,9 @@ class TimelineIndex:
         return baselines(self.timeline.pictures.rows)
 
     @cached_property
-    def _speech(self) -> tuple[list[Moment], np.ndarray]:
-        passages = passages_of(self.timeline.speech)
-        return passages, self._vectors(passages)
+    def _speech(self) -> dict[int, tuple[list[Moment], np.ndarray]]:
+        passages = {words: passages_of(self.timeline.speech, words) for words in (PASSAGE_WORDS, READING_WORDS)}
+        return {words: (its, self._vectors(its)) for words, its in passages.items()}
 
     @cached_property
     def _screen(self) -> tuple[Sequence[Moment], np.ndarray]:

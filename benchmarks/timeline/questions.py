@@ -122,11 +122,7 @@ class Questions:
             yield Question("sound", video, self._ask("sound"), is_right, row["category"])
 
     def speech(self):
-        text = self.texts["talk"]["text"]
-        if self.part == "unseen":  # the voice reads a talk in seven minutes, so some of the other one makes it ten
-            other = tomllib.loads((HERE / "development.toml").read_text())["talk"]["text"]
-            text += other[other.index(". ", len(other) * 11 // 20) + 1 :]
-        video = videos.talk(self.folder / "talk.mp4", min(self.clips.values())[-1], text)
+        video = videos.talk(self.folder / "talk.mp4", min(self.clips.values())[-1], self.texts["talk"]["text"])
         for fact in self.texts["talk"]["facts"]:
             yield Question(
                 "spoken fact", video, fact["question"], partial(has_phrase, fact["answers"]), fact["answers"]

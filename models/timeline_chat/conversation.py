@@ -136,7 +136,7 @@ class TimelineConversation(Conversation):
             return self.finder.in_the_other_sense(asked) or self.finder.not_found(asked, as_no=True)
         if source == "sound" and not asked.subject:
             heard = what_is_heard(self.timeline.during(asked.span))
-            return replace(heard, text=f"Yes. {heard.text}")
+            return replace(heard, text=f"Yes. {heard.text}" if heard.text.startswith("I hear") else heard.text)
         text = where(found, is_quoted=bool(asked.subject))
         opening = "Perhaps." if text.startswith("I may") else "Yes." if text[0].isupper() else "Yes,"
         return Reply(f"{opening} {text}", found.moments)
@@ -217,6 +217,7 @@ class TimelineConversation(Conversation):
         return (
             self.pictures.tell(replace(asked, span=self._scope(asked)), self.caption, history)
             or self.words.answer(asked, is_last_hope=True)
+            or (self.pictures.describe(asked.span, self.caption, asked.on_text) if asked.intent.seconds else None)
             or Reply(f'I cannot tell: I find nothing about "{asked.subject}".', [asked.span])
         )
 

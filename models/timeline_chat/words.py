@@ -7,11 +7,11 @@ import numpy as np
 
 from pipeline.data.timeline import Moment
 from pipeline.models.conversation import Reply
-from pipeline.models.retrieval import Match, TimelineIndex
+from pipeline.models.retrieval import READING_WORDS, Match, TimelineIndex
 from pipeline.models.timeline_chat.asked import Asked
 from pipeline.models.timeline_chat.wording import joined_up, quoted, sureness
 
-_READ_WORDS = 260  # that the reader gets, so that an answer takes as long for an hour of talk as for two minutes
+_READ_WORDS = 280  # that the reader gets, so that an answer takes as long for an hour of talk as for two minutes
 _QUOTED_WORDS, _QUOTED_LINES, _MENTIONS = 60, 6, 8
 _WORTH_READING, _MENTIONED = -3.0, -1.0  # log-odds of the best passage
 # How sure the reader must be that the words tell the answer. Less will do if they are asked about, or the last hope.
@@ -41,7 +41,7 @@ class Words:
         timeline, facts = self.index.timeline, list[Fact]()
         span = timeline.span if asked.intent.place == "same" and asked.subject else asked.span
         tracks = {
-            "speech": (self.index.said(asked.text, span), timeline.speech),
+            "speech": (self.index.said(asked.text, span, READING_WORDS), timeline.speech),
             "text": (self.index.written(asked.text, span), timeline.screen_text),
         }
         fits = {source: matches[0].log_odds for source, (matches, _) in tracks.items() if matches}
