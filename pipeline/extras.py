@@ -5,7 +5,12 @@ from importlib.util import find_spec
 
 from pipeline.data.errors import UserError
 
-REQUIREMENTS = {"fastapi": "fastapi>=0.115", "ray": "ray>=2.61,<3", "pytorchvideo": "pytorchvideo>=0.1.5"}
+REQUIREMENTS = {
+    "fastapi": "fastapi>=0.115",
+    "uvicorn": "uvicorn>=0.30",
+    "ray": "ray>=2.61,<3",
+    "pytorchvideo": "pytorchvideo>=0.1.5",
+}
 
 
 def require_extra(module: str | None, purpose: str) -> None:

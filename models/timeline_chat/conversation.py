@@ -97,7 +97,9 @@ class TimelineConversation(Conversation):
         return Asked(question, intent, (span or whole).within(whole), span is not None, on_text)
 
     def _no_such_time(self, asked: Asked) -> Reply:
-        return Reply(f'I do not find "{asked.subject}" in {self._whole}.', [self.timeline.span])
+        """Unless it asks for a fact, as "What must we do before we leave?" may."""
+        nowhere = Reply(f'I do not find "{asked.subject}" in {self._whole}.', [self.timeline.span])
+        return self.words.answer(asked) or nowhere
 
     def _when(self, asked: Asked) -> Reply:
         source = asked.intent.source

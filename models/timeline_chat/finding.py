@@ -63,8 +63,10 @@ class Finder:
                 return reason  # which is no "No"
             case "sound":
                 text = f"I {'do not hear that' if asked.subject else 'hear no distinct sound'} {place}."
+            case "speech" if self.timeline.during(asked.span).speech:
+                text = f"I find nothing about that in what is said {place}."
             case "speech":
-                text = f"I hear nobody {'say that' if self.timeline.during(asked.span).speech else 'speak'} {place}."
+                text = f"I hear nobody speak {place}."
             case "text":
                 text = f"I find no such text {place}."
             case _:
@@ -80,9 +82,9 @@ class Finder:
             found = Found(joined_up([match.moment for match in heard]), True)
             is_clear = max(match.log_odds for match in heard) > 1 and max(map(sureness, found.moments)) >= SURE
             return Reply(f"I do not see that, but {where(found, False)}", found.moments) if is_clear else None
-        if asked.intent.source == "sound" and asked.subject:
+        if asked.intent.source == "sound" and asked.subject and self.timeline.sounds is not None:
             found = self.pictures.presence(asked.subject, asked.span)
-            if found.is_there and self.timeline.sounds is not None:
+            if found.is_there:
                 return Reply(f"I do not hear that, but the picture fits {where(found, False)}", found.moments)
         return None
 

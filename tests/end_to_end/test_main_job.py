@@ -85,10 +85,12 @@ def test_the_python_examples_in_the_docs_run(trained, tmp_path, monkeypatch, cap
     page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, {})
-    shape, times, colour, sound, evidence = capsys.readouterr().out.splitlines()
+    shape, times, colour, sound, moment, evidence, *found = capsys.readouterr().out.splitlines()
     assert (shape, times) == ("(3, 1280)", "[0.   0.64]")
     assert (colour, sound) == (f"It is {NEW_CLIP.facts['picture']}.", f"I hear a {NEW_CLIP.facts['sound']}.")
     assert evidence.startswith("audio ")
+    assert (moment.split()[0], moment.split()[2]) == ("0.0", "picture")
+    assert {line.split()[0] for line in found} == {clip.name for clip in CLIPS[:2]}
 
 
 def test_the_terminal_chat_has_line_editing_and_survives_an_empty_line_and_ctrl_c(trained):

@@ -37,7 +37,7 @@ def no_registered_extractors(monkeypatch):
 
 def test_every_command_has_a_function():
     names = {command.name.replace("import", "import_features") for command in app.registered_commands}
-    assert len(names) == 12
+    assert len(names) == 13
     assert names <= set(api.__all__)
 
 

@@ -105,7 +105,7 @@ def test_facts_come_from_speech_and_from_text_on_screen(chat):
     assert chat.ask("How much are tickets?").startswith('$37. At 0:32 the screen reads: "Tickets cost $37')
     assert chat.moments[0].source == "text"
     assert chat.ask("When do they mention Boston?").startswith("At 0:18")
-    assert "nobody say" in chat.ask("What does she say about her salary?")
+    assert "I find nothing about that" in chat.ask("What does she say about her salary?")
 
 
 def test_start_and_end_keep_the_chat_to_a_part_and_json_has_the_moments(cli, videos):
