@@ -116,12 +116,13 @@ class _CountedDownload(Thread):
         self.error: Exception | None = None
 
     def run(self) -> None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
 
         # The client deletes its unfinished file when it fails, but not when the process ends beneath it.
         atexit.register(self._remove_unfinished, kept=self._unfinished())
         try:
             for name, size in self.sizes.items():
+                constants.HF_HUB_DISABLE_TELEMETRY = True  # also once its watcher has left `_asking_hub`
                 hf_hub_download(self.repository, name, revision=self.snapshot.name, tqdm_class=self._counter(name))
                 self.bytes_so_far[name] = size
         except Exception as error:

@@ -162,6 +162,9 @@ def test_search_finds_pictures_speech_and_text_and_indexes_only_what_is_new(cli,
     result = cli("search", "a red screen", "--videos", new.parent, "--json", code=1)
     assert [it["video"] for it in json.loads(result.stdout)] == ["red"]
     assert ("notes.mp4" in result.stderr, set(read)) == (True, {"red", "notes"})
+    (unread := cli.work / f"features/screen-text-tesseract/{file_sha256(new)}.json").unlink()
+    api.open_index(new, work=cli.work)
+    assert unread.exists(), "text on screen is read later too, as once Tesseract is installed"
     ffmpeg("-f lavfi -i color=blue:d=2", new)
     assert "red" not in [it["video"] for it in api.search("a red screen", work=cli.work)], "the file is another now"
 
@@ -189,6 +192,8 @@ def test_generate_asks_every_video_and_then_only_new_ones(cli, videos, tmp_path,
     assert [(row["video"], row["answer"][:3]) for row in rows[::2]] == [("'=dog", "Yes"), ("weights", "No,")]
     assert (rows[1]["answer"], rows[1]["moments"]) == ("The video is 6 seconds long.", "0:00-0:06 picture")
     assert asked == [str(folder / "weights.mp4")]
+    cli(*command[:-4], *command[-2:], code=1)
+    assert "Is there a dog?" not in output.read_text(), "its own output is replaced when the questions change"
     output.write_text("my notes")
     assert "--overwrite" in cli.error(*command)
     assert "--question" in cli.error("generate", "--videos", folder, "--output", output)
