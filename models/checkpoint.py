@@ -49,14 +49,15 @@ def load_checkpoint(trainer: Trainer, path: Path) -> dict[str, float | None]:
             f"The backbone {trainer.settings.backbone} has changed since this run began.\n"
             "Put the old one back, or pass --run NEW_NAME."
         )
-    state = trainer.network.state_dict()
+    weights = {}
     for key, array in tensors.items():
         (kind, name), value = key.split("/"), torch.from_numpy(array)
         if kind == "weight":
-            state[name].copy_(value)
+            weights[name] = value
         else:
             parameter = trainer.parameters[name]
             trainer.adam.state[parameter][kind] = value.to(parameter.device, copy=True)
+    trainer.network.load_state_dict(weights, strict=False)
     if trainer.accelerator.scaler and header.loss_scaler:
         counts = {key: int(header.loss_scaler[key]) for key in ("growth_interval", "_growth_tracker")}
         trainer.accelerator.scaler.load_state_dict(header.loss_scaler | counts)

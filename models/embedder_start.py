@@ -8,18 +8,22 @@ import re
 import string
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pipeline.data.dialogues import Dialogue
 from pipeline.data.files import key_of
+from pipeline.models.lookup import Lookup, video_matches
 from pipeline.models.model import DialogueModel
 from pipeline.models.video_embedder import VideoEmbedder
 
 # Words -> [words, D], in the space of the first stream's rows.
 EncodeWords = Callable[[Sequence[str]], np.ndarray]
+Videos = Callable[[], Iterable[torch.Tensor]]  # each video's rows in turn, so that one is in memory at a time
 
 _WORD = re.compile(rf"[^\s{re.escape(string.punctuation)}]+")  # `\w` would cut Indic scripts at each vowel
 MAX_VIDEOS = 4096  # the regression's cost is cubic in their number
@@ -27,8 +31,15 @@ _MAX_TRIAL_VIDEOS = 1024
 _STREAM_WEIGHTS = (1.0, 0.3, 0.1)
 _RIDGES = tuple(2.0**power for power in range(-2, 9))  # beside a variance of 1 for a stream of weight 1
 _MEAN_KERNEL = 1e3  # a constant in the kernel stands for the mean, which must be left out with a video too
-_MAX_ENCODED_WORDS = 2400
-_MIN_VIDEOS_OF_WORD = 3
+_MAX_LOOKUP_WORDS, _MIN_VIDEOS_OF_WORD = 4096, 2
+_MAX_LOOKUP_ROWS, _MAX_ROWS_OF_VIDEO = 4096, 8
+
+
+class Offset(NamedTuple):
+    """What is added to a training video's projected rows: the outer product of these."""
+
+    lengths: np.ndarray  # [rows], or [1] if all are alike
+    direction: np.ndarray  # [H]
 
 
 @torch.no_grad()
@@ -37,7 +48,7 @@ def start_embedder(
     dialogues: Sequence[Dialogue],
     rows_of: Callable[[str], np.ndarray],
     encode_words: EncodeWords | None = None,
-) -> dict[str, np.ndarray]:
+) -> dict[str, Offset]:
     """Give the video embedder its statistics and starting values, from the training data.
 
     Returns the leave-one-out offset of each video that the starting values were fitted to.
@@ -58,7 +69,9 @@ def start_embedder(
         tokens = list(model.builder.words(word))
         return (words[tokens] - usual).sum(dim=0) / math.sqrt(max(1, len(tokens)))
 
-    videos = (model.fitted_rows(rows_of(video)) for video in sample)
+    def videos() -> Iterable[torch.Tensor]:
+        return (torch.from_numpy(model.fitted_rows(rows_of(video))) for video in sample)
+
     shares = [word_shares(said[video]) for video in sample]
     offsets = aim_at_words(embedder, videos, shares, embed, 2 * float(words.std()), encode_words)
     return dict(zip(sample, offsets, strict=True))
@@ -73,65 +86,89 @@ def word_shares(texts: Iterable[str]) -> dict[str, float]:
 @torch.no_grad()
 def aim_at_words(
     embedder: VideoEmbedder,
-    videos: Iterable[np.ndarray],
+    videos: Videos,
     shares: Sequence[dict[str, float]],
     embed: Callable[[str], torch.Tensor],
     deviation: float,
     encode_words: EncodeWords | None = None,
-) -> np.ndarray:
-    """Set the streams' weights and the projection. `shares` has each video's `word_shares`.
+) -> list[Offset]:
+    """Set the streams' weights, the projection and, given `encode_words`, the lookup.
 
-    `embed` gives a word's place [H] in the language model. The projected rows get the given deviation.
+    `shares` has each video's `word_shares`, and `embed` gives a word's place [H] in the language model. The
+    projected rows get the given deviation.
 
     A fitted video's projection gives away a little of its own words, and a new video's cannot. So this returns an
-    offset for each video, [videos, H], that moves it to where a regression on all the others would put it.
+    offset for each video that moves it to where a regression on all the others would put it.
     """
-    means = (embedder.balanced(torch.from_numpy(rows)).mean(dim=0).numpy() for rows in videos)
-    # One block: a small tensor kept for each video would pin the freed memory of its rows.
-    seen = torch.from_numpy(np.fromiter(means, np.dtype((np.float64, sum(embedder.widths)))))
+    seen = _video_means(videos, embedder.balanced).double()
     embedded = {word: embed(word).double() for word in sorted({word for video in shares for word in video})}
     nothing = seen.new_zeros(embedder.projection.out_features)
     said = torch.stack([sum((share * embedded[word] for word, share in video.items()), nothing) for video in shares])
     seen, said = seen - seen.mean(dim=0), said - said.mean(dim=0)
     if seen.square().mean() < 1e-12 or said.square().mean() < 1e-12:
-        return np.zeros(said.shape, np.float32)  # all alike, so nothing tells them apart
+        return [Offset(np.zeros(1), nothing.numpy())] * len(shares)  # all alike, so nothing tells them apart
     # Whitening parts words that lie close together, such as "left" and "right".
     spread, axes = torch.linalg.eigh(said.T @ said)
     whitening = (axes * (spread + spread.mean()).rsqrt()) @ axes.T
     said = said @ whitening
 
-    guess = seen.new_zeros(seen.shape[1], said.shape[1])
-    if encode_words and (matches := _zero_shot(embedder, shares, embedded, encode_words)) is not None:
-        guess[: len(matches)] = matches @ whitening
-        # Scaled to fit. The regression then learns only what this guess leaves unexplained.
-        guess *= ((seen @ guess) * said).sum().clamp(min=0) / (seen @ guess).square().sum().clamp(min=1e-30)
-    rest = said - seen @ guess
-    stream_weights, ridge = _best_trial(
-        seen[:_MAX_TRIAL_VIDEOS].split(embedder.widths, dim=1), rest[:_MAX_TRIAL_VIDEOS]
-    )
-    weights = seen.new_tensor(stream_weights).repeat_interleave(torch.tensor(embedder.widths))
-    seen = seen * weights
-    inverse = torch.linalg.inv(seen @ seen.T + _MEAN_KERNEL + ridge * torch.eye(len(seen)))
+    streams = seen.split(embedder.widths, dim=1)
+    lookup = _word_lookup(embedder, videos, shares, embedded, encode_words) if encode_words else None
+    guess, kernels = torch.zeros_like(said), [stream @ stream.T for stream in streams]
+    if lookup:
+        # The text side's guess is scaled to fit. The regression then learns only what it leaves unexplained.
+        lookup.word_values = lookup.word_values @ whitening.float()
+        guess = _video_means(videos, lambda rows: lookup(embedder.directions(rows))).double()
+        centred = guess - guess.mean(dim=0)
+        fit = (centred * said).sum().clamp(min=0) / centred.square().sum().clamp(min=1e-30)
+        guess, lookup.word_values = guess * fit, lookup.word_values * fit
+        # The first stream's part of the regression is the lookup's too, and not the projection's.
+        match_videos = partial(video_matches, videos=lookup.videos)
+        kernels[0] = _video_means(lambda: lookup.videos, match_videos).double()
+        kernels[0] *= (match_weight := 1 / kernels[0].diag().mean())
+        streams[0].zero_()
+    rest, trial = said - guess + guess.mean(dim=0), slice(_MAX_TRIAL_VIDEOS)
+    stream_weights, ridge = _best_trial([kernel[trial, trial] for kernel in kernels], rest[trial])
+    kernel = _weighted(kernels, stream_weights)
+    inverse = torch.linalg.inv(kernel + _MEAN_KERNEL + ridge * torch.eye(len(seen)))
     duals = inverse @ rest
-    projection = seen.T @ duals + guess / weights[:, None]
     # A video's residual is its dual times the ridge; were it left out, its dual over the inverse's diagonal.
-    offsets = duals * (ridge - 1 / inverse.diag())[:, None]
-    scale = deviation / (seen @ projection + offsets).std().clamp(min=1e-12)
+    lengths = list((ridge - 1 / inverse.diag())[:, None])
+    fitted = guess + kernel @ duals
+    scale = deviation / (fitted - fitted.mean(dim=0) + torch.stack(lengths) * duals).std().clamp(min=1e-12)
+    weights = seen.new_tensor(stream_weights).repeat_interleave(torch.tensor(embedder.widths))
     embedder.balance *= weights
-    embedder.projection.weight.copy_(projection.T * scale)
-    return (offsets * scale).float().numpy()
+    embedder.projection.weight.copy_(duals.T @ (seen * weights) * scale)
+    if lookup:
+        embedder.projection.bias.copy_(-scale * fitted.mean(dim=0))
+        lookup.word_values, embedder.lookup = lookup.word_values * scale, lookup
+        lookup.video_values = (stream_weights[0] ** 2 * match_weight * scale * duals).float().contiguous()
+        for index, rows in enumerate(videos()):  # each row matches its own video differently
+            excess = match_weight * match_videos(embedder.directions(rows)).double() - kernels[0][index]
+            lengths[index] = lengths[index] - stream_weights[0] ** 2 * excess @ inverse[index] / inverse[index, index]
+    return [Offset(length.numpy(), (dual * scale).numpy()) for length, dual in zip(lengths, duals, strict=True)]
 
 
-def _best_trial(streams: Sequence[torch.Tensor], said: torch.Tensor) -> tuple[tuple[float, ...], float]:
+def _video_means(videos: Videos, of_rows: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """[videos, ...], as one block: a small tensor kept for each video would pin the freed memory of its rows."""
+    shape = of_rows(next(iter(videos()))).shape[1:]
+    means = (of_rows(rows).mean(dim=0).numpy() for rows in videos())
+    return torch.from_numpy(np.fromiter(means, np.dtype((np.float32, shape))))
+
+
+def _weighted(kernels: Sequence[torch.Tensor], weights: Sequence[float]) -> torch.Tensor:
+    return sum((weight**2 * kernel for weight, kernel in zip(weights, kernels, strict=True)), torch.zeros(()))
+
+
+def _best_trial(kernels: Sequence[torch.Tensor], said: torch.Tensor) -> tuple[tuple[float, ...], float]:
     """The streams' weights and the ridge that best predict each video's words from all the other videos.
 
     With few videos, a stream that says little about the words would otherwise be learnt by heart.
     """
-    kernels, errors = [stream @ stream.T for stream in streams], {}
-    for weights in product(_STREAM_WEIGHTS, repeat=len(streams)):
-        if any(weight == 1 and stream.any() for weight, stream in zip(weights, streams, strict=True)):
-            kernel = sum(weight**2 * part for weight, part in zip(weights, kernels, strict=True))
-            values, vectors = torch.linalg.eigh(kernel + _MEAN_KERNEL)
+    errors = {}
+    for weights in product(_STREAM_WEIGHTS, repeat=len(kernels)):
+        if any(weight == 1 and kernel.any() for weight, kernel in zip(weights, kernels, strict=True)):
+            values, vectors = torch.linalg.eigh(_weighted(kernels, weights) + _MEAN_KERNEL)
             rotated = (vectors.T @ said).float()
             for ridge in _RIDGES:
                 inverse = (vectors / (values + ridge)).float()
@@ -140,20 +177,26 @@ def _best_trial(streams: Sequence[torch.Tensor], said: torch.Tensor) -> tuple[tu
     return min(errors, key=errors.__getitem__)
 
 
-def _zero_shot(
+def _word_lookup(
     embedder: VideoEmbedder,
+    videos: Videos,
     shares: Sequence[dict[str, float]],
     embedded: dict[str, torch.Tensor],
     encode_words: EncodeWords,
-) -> torch.Tensor | None:
-    """[first stream's D, H]: a map that adds up words by how well the encoder's text side matches each to a row."""
+) -> Lookup | None:
+    """One that adds up words by how well the encoder's text side matches each to a row. Its videos have no values."""
     counts = Counter(word for video in shares for word in video)
-    words = [word for word, count in counts.most_common(_MAX_ENCODED_WORDS) if count >= _MIN_VIDEOS_OF_WORD]
+    words = [word for word, count in counts.most_common(_MAX_LOOKUP_WORDS) if count >= _MIN_VIDEOS_OF_WORD]
     if len(words) < 2:
         return None
-    texts = torch.from_numpy(encode_words(words)).double()
-    texts = torch.nn.functional.normalize(texts - texts.mean(dim=0), dim=1)
+    texts = torch.from_numpy(encode_words(words))
     spreads = torch.tensor([[video.get(word, 0.0) for video in shares] for word in words]).std(dim=1)
     places = torch.stack([embedded[word] for word in words])
-    unstandardised = texts * embedder.deviation[: texts.shape[1]]
-    return unstandardised.T @ (spreads[:, None] * (places - places.mean(dim=0)))
+    count = min(_MAX_ROWS_OF_VIDEO, _MAX_LOOKUP_ROWS // len(shares))
+    middles = (torch.arange(count) + 0.5) / count
+    return Lookup(
+        torch.nn.functional.normalize(texts - texts.mean(dim=0), dim=1),
+        spreads[:, None] * (places - places.mean(dim=0)),
+        _video_means(videos, lambda rows: embedder.directions(rows[(middles * len(rows)).long()])[None]),
+        torch.zeros(len(shares), places.shape[1]),
+    )

@@ -115,9 +115,9 @@ class DialogueModel:
             raise UserError(f"{card.pretrained.name} is not the backbone that this model was trained on.\n{remedy}")
         model.builder.tokenizer = Source(str(folder), folder).read(transformers.AutoTokenizer)
         merge_adapters, weights = model._choose_trained_weights(), load_file(folder / WEIGHTS_FILE)
+        model.network.load_state_dict(weights, strict=False)
         if weights.keys() != model.trainable_state().keys():
             raise ValueError("its weights are not those of its settings.")
-        model.network.load_state_dict(weights, strict=False)
         merge_adapters()
         return model
 

@@ -14,6 +14,7 @@ from pipeline.data.errors import UserError
 from pipeline.data.packed_weights import is_bfloat16_cpu
 from pipeline.data.tensor_files import checksum
 from pipeline.models.distributed import ProcessGroup
+from pipeline.models.embedder_start import Offset
 from pipeline.models.losses import examples_of, summed_losses, target_counts
 from pipeline.models.model import DialogueModel, arrays_of
 from pipeline.models.packing import Tree, group_by_size, merge
@@ -43,7 +44,7 @@ class Trainer:
         schedule: Schedule,
         rows_of: Callable[[str], np.ndarray] | None,
         device: torch.device,
-        offsets: Mapping[str, np.ndarray] | None = None,
+        offsets: Mapping[str, Offset] | None = None,
         group: ProcessGroup | None = None,
     ) -> None:
         """`offsets` are added to the training videos' projected rows; see `aim_at_words`."""
@@ -141,8 +142,10 @@ class Trainer:
         for dialogue, with_caption in items:
             rows = self.model.fitted_rows(self.rows_of(dialogue.video)) if self.rows_of else None
             if rows is not None and self.offsets and self.network.training:
-                offset = self.offsets.get(dialogue.video, np.zeros_like(next(iter(self.offsets.values()))))
-                rows = np.hstack([rows, np.tile(offset, (len(rows), 1))])
+                offsets = np.zeros((len(rows), len(next(iter(self.offsets.values())).direction)), np.float32)
+                if dialogue.video in self.offsets:
+                    offsets += np.outer(*self.offsets[dialogue.video])
+                rows = np.hstack([rows, offsets])
             row_count = 0 if rows is None else len(rows)
             trees += merge(examples_of(dialogue, row_count, with_caption, self.model.builder, self.settings), rows)
         return trees

@@ -1,10 +1,13 @@
-"""The paper's video embedder: one linear layer from rows to the words' space."""
+"""The paper's video embedder: one linear layer from rows to the words' space. Some encoders' rows add a `Lookup`."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+
+from pipeline.models.lookup import Lookup
 
 _MAX_DEVIATIONS = 10.0  # footage unlike the training set must not swamp the text
 _VARIANCE_FLOOR = 1e-4  # as a share of the stream's mean variance
@@ -27,6 +30,8 @@ class VideoEmbedder(nn.Module):
         self.projection = nn.Linear(sum(widths), hidden_size)
         nn.init.normal_(self.projection.weight, std=0.05)
         nn.init.zeros_(self.projection.bias)
+        self.lookup: Lookup | None = None
+        self.register_load_state_dict_pre_hook(_take_stored_lookup)
 
     def fit(self, videos: Iterable[np.ndarray]) -> None:
         """Take the statistics from the training videos, one in memory at a time."""
@@ -48,7 +53,20 @@ class VideoEmbedder(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """[..., D] -> [..., H]. In training, H more values may follow a row: an offset to add to its projection."""
         projected, offsets = self.projection(self.balanced(rows)), rows[..., len(self.mean) :]
+        if self.lookup:
+            projected = projected + self.lookup(self.directions(rows))
         return projected + offsets if offsets.shape[-1] else projected
 
     def balanced(self, rows: torch.Tensor) -> torch.Tensor:
         return self.standardise(rows) * self.balance
+
+    def directions(self, rows: torch.Tensor) -> torch.Tensor:
+        """How the first stream's rows differ from the usual one, at length 1."""
+        width = self.widths[0]
+        return nn.functional.normalize(rows[..., :width] - self.mean[:width], dim=-1)
+
+
+def _take_stored_lookup(embedder: VideoEmbedder, state: dict[str, torch.Tensor], prefix: str, *_: Any) -> None:
+    """Whether there is one, and its size, depend on the training data."""
+    tables = [state[key] for name in Lookup.TABLES if (key := f"{prefix}lookup.{name}") in state]
+    embedder.lookup = Lookup(*map(torch.empty_like, tables)).to(embedder.mean.device) if tables else None

@@ -159,22 +159,47 @@ def test_the_text_side_tells_the_embedder_what_few_clips_cannot(make_model, rand
     assert nearness(lambda asked: np.stack([looks[word][:12] for word in asked])) > nearness(None) + 0.1
 
 
-def test_with_its_offset_a_training_video_gives_away_none_of_its_own_words(make_model, make_rows):
+def random_text_side(words):
+    return np.random.default_rng(0).normal(size=(len(words), 12)).astype(np.float32)
+
+
+@pytest.mark.parametrize("text_side", [None, random_text_side])
+def test_with_its_offset_a_training_video_gives_away_none_of_its_own_words(text_side, make_model):
     """The rows are noise, so whatever a projection says of a video's answer is a leak."""
     colours = ["red", "blue"] * 20
     dialogues = [Dialogue(str(k), "", (Turn("q", (colour,)),)) for k, colour in enumerate(colours)]
-    videos = {str(k): np.random.default_rng(k).normal(size=make_rows(1).shape).astype(np.float32) for k in range(40)}
+    videos = {str(k): np.random.default_rng(k).normal(size=(1, 16)).astype(np.float32) for k in range(40)}
     model = make_model()
-    offsets = start_embedder(model, dialogues, videos.get)
+    offsets = start_embedder(model, dialogues, videos.get, text_side)
 
     def agreement(rows):
         with torch.no_grad():
-            places = model.network.video(torch.from_numpy(np.concatenate(rows)))
+            places = model.network.video(torch.from_numpy(np.concatenate(rows)).float())
             red, blue = (word_embeddings(model, model.builder.words(colour)).sum(dim=0) for colour in colours[:2])
         return np.corrcoef(places @ (red - blue), [colour == "red" for colour in colours])[0, 1]
 
     assert agreement(list(videos.values())) > 0.4
-    assert agreement([np.hstack([rows, offsets[name][None]]) for name, rows in videos.items()]) < 0.2
+    assert agreement([np.hstack([rows, np.outer(*offsets[name])]) for name, rows in videos.items()]) < 0.2
+
+
+def test_the_lookup_learns_what_no_linear_layer_can_and_is_saved_with_the_model(make_model, random, tmp_path):
+    """A look and its opposite have the same answer."""
+    looks = {"red": np.eye(16, dtype=np.float32)[0], "blue": np.eye(16, dtype=np.float32)[1]}
+    plan = [(colour, sign) for colour in looks for sign in (1, -1)]
+    videos = {
+        f"{colour} {sign} {k}": sign * looks[colour] + random.normal(0, 0.05, (3, 16)).astype(np.float32)
+        for colour, sign in plan
+        for k in range(10)
+    }
+    model = make_model()
+    start_embedder(
+        model, [Dialogue(v, "", (Turn("?", (v.split()[0],)),)) for v in videos], videos.get, random_text_side
+    )
+    model.save(tmp_path)
+    embedder = DialogueModel.load(tmp_path, torch.device("cpu")).network.video
+    red, blue = (word_embeddings(model, model.builder.words(colour)).sum(dim=0) for colour in looks)
+    places = embedder(torch.from_numpy(np.stack([sign * looks[colour] for colour, sign in plan])))
+    assert (torch.cosine_similarity(places, red - blue) * torch.tensor([1, 1, -1, -1])).min() > 0.8
 
 
 @torch.no_grad()
