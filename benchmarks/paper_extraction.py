@@ -42,6 +42,7 @@ given = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as folder:
     command = ["extract", "--videos", given.video, "--weights", given.weights, "--device", "cpu", "--work", folder]
+    command += ["--precision", "float32"]
     started = time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "pipeline", *command], env=os.environ | {"NUMBA_CACHE_DIR": folder}, check=True

@@ -20,3 +20,14 @@ def first_problem(error: ValidationError, within: str = "") -> str:
     place = within + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
     cause = problem["msg"].removeprefix("Value error, ")
     return f"{place.lstrip('.')}: {cause}" if place else cause
+
+
+class UnusableVideoError(UserError):
+    """Where many videos are at work, the others go on."""
+
+    def __init__(self, path: object, cause: object) -> None:
+        super().__init__(path, cause)
+        self.cause = str(cause)
+
+    def __str__(self) -> str:
+        return f"Cannot use {self.args[0]}: {self.cause}."

@@ -1,7 +1,7 @@
 """Feature rows, and the description of how they were made."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
@@ -10,6 +10,7 @@ from pipeline.data.files import key_of
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # names become parts of paths
 Stream = str
+Precision = Literal["auto", "float32"]  # "auto": a 16-bit type where the device is quicker in it
 STREAMS = ("rgb", "flow", "audio")  # rows are joined in this order, and any others follow by name
 FRAMES = "frames"  # the one stream of a vision-language model: its frame tokens
 MAX_ROWS = 250_000  # of one video, whose rows are in memory together
@@ -97,6 +98,7 @@ class Features:
     # What an extractor noticed on the way, for `status`.
     sound_seconds: float | None = field(default=None, repr=False)  # audio: where the sound ends; 0 if there is none
     labels: dict[str, float] = field(default_factory=dict, repr=False)  # the likeliest classes, with probabilities
+    is_exact: bool = field(default=True, repr=False)  # false if its network computed in a 16-bit type
 
     def __post_init__(self) -> None:
         if self.rows.ndim != 2 or not len(self.rows) or self.times_seconds.shape != (len(self.rows), 2):

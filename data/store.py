@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from pipeline.data.catalogue import Entry
-from pipeline.data.features import Features, FeatureSet, Stream
+from pipeline.data.features import Features, FeatureSet, Precision, Stream
 from pipeline.data.files import DamagedFileError, Document, remove_partials, replacing, write_bytes
 from pipeline.data.tensor_files import TensorHeader
 
@@ -40,11 +40,13 @@ class RowsHeader(TensorHeader):
 
     sound_seconds: float | None = None
     labels: dict[str, float] = {}
+    is_exact: bool = True
 
 
 class RowTrack(Track):
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, precision: Precision = "auto") -> None:
+        """With `float32`, rows from a 16-bit type count as missing."""
+        self.folder, self.precision = folder, precision
 
     def path(self, content: str) -> Path:
         return self.folder / f"{content}.safetensors"
@@ -55,7 +57,8 @@ class RowTrack(Track):
         return None
 
     def has(self, content: str) -> bool:
-        return self.header(content) is not None
+        header = self.header(content)
+        return header is not None and (header.is_exact or self.precision == "auto")
 
     def read(self, content: str) -> Features:
         _, tensors = RowsHeader.read_checked(self.path(content))
@@ -66,7 +69,7 @@ class RowTrack(Track):
             return file.get_tensor("times_seconds")
 
     def write(self, content: str, value: Features) -> None:
-        header = RowsHeader(sound_seconds=value.sound_seconds, labels=value.labels)
+        header = RowsHeader(sound_seconds=value.sound_seconds, labels=value.labels, is_exact=value.is_exact)
         tensors = {name: np.ascontiguousarray(getattr(value, name)) for name in ("rows", "times_seconds")}
         with replacing(self.path(content)) as partial:
             save_file(tensors, partial, header.as_metadata(tensors.values()))
@@ -97,8 +100,9 @@ class FeatureStore(TrackStore):
 
     tracks: dict[Stream, RowTrack]
 
-    def __init__(self, root: Path, feature_set: FeatureSet) -> None:
-        super().__init__(root, {name: RowTrack(root / feature_set.stream_key(name)) for name in feature_set.order})
+    def __init__(self, root: Path, feature_set: FeatureSet, precision: Precision = "auto") -> None:
+        folders = {name: root / feature_set.stream_key(name) for name in feature_set.order}
+        super().__init__(root, {name: RowTrack(folder, precision) for name, folder in folders.items()})
         self.feature_set = feature_set
 
     @staticmethod

@@ -37,6 +37,7 @@ class Extractor(ABC):
     cpu_batch, gpu_batch = 1, 1  # windows at once
     takes_arrays = True  # windows of any sizes, as a list; if false, stacked into one tensor on the device
     gpu_variant: "Extractor | None" = None  # another way to the same track, for a GPU
+    may_round = False  # whether 16-bit arithmetic is allowed; the runner sets it on its own copy
 
     @abstractmethod
     def prepare(self, window: Window) -> Any:
@@ -45,6 +46,10 @@ class Extractor(ABC):
     @abstractmethod
     def load(self, files: Files, device: Device) -> Any:
         """The model that the other methods get. `files` are those of `weights`."""
+
+    def runs_on(self, gpu: Device) -> bool:
+        """For a `gpu_variant`: whether this machine has what it needs."""
+        return True
 
     def compute(self, model: Any, inputs: Sequence[Any]) -> Sequence[Any]:
         """A result for each input. They may be of several videos."""
@@ -67,11 +72,14 @@ class RowExtractor(Extractor):
     version: str | None = None  # of a user's extractor; by default, its code stands for it
     cpu_batch, gpu_batch = 8, 32
     takes_arrays = False
-    bfloat16_layers: str | None = None  # matches the linear layers that a CPU may run in bfloat16
 
     def load_network(self, files: Files) -> Any:
         """A torch module; or None, if the rows need none."""
         return None
+
+    def to_bfloat16(self, network: Any) -> bool:
+        """Make the network compute in that type on a CPU, if its rows then stay within 2%. Returns whether it did."""
+        return False
 
     def rows(self, network: Any, windows: Any) -> Any:
         """A batch of inputs -> [N, width], as a tensor or an array."""
@@ -100,4 +108,5 @@ class RowExtractor(Extractor):
         if not np.isfinite(rows).all():
             raise VideoError(f"its {self.stream} rows are not finite. Check the weights")
         sound_seconds = clip.sound_seconds if self.stream == "audio" else None
-        return Features(rows, clip.times_seconds, sound_seconds=sound_seconds, labels=self.labels(model.network, rows))
+        labels = self.labels(model.network, rows)
+        return Features(rows, clip.times_seconds, sound_seconds=sound_seconds, labels=labels, is_exact=model.is_exact)

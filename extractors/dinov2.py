@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import Window
-from pipeline.extractors.weights import HubModel, read_pretrained
+from pipeline.extractors.weights import HubModel
 
 SIDE = 154  # 11 patches
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
@@ -25,19 +25,18 @@ class Dinov2(RowExtractor):
         return cv2.resize(window.frames[window.windowing.window // 2], (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
     def load_network(self, files: Files) -> Any:
-        from transformers import Dinov2Model
+        from pipeline.extractors.networks import Dinov2Network
 
-        network = read_pretrained(Dinov2Model, files[0])
-        # Only the class token is wanted of the last layer, and its two large products take each token alone.
-        last = [module for name, module in network.named_modules() if name.endswith(".mlp")][-1]
-        last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
-        return network
+        return Dinov2Network(files[0], SIDE)
+
+    def to_bfloat16(self, network: Any) -> bool:
+        network.layers.narrow()
+        return True
 
     def rows(self, network: Any, windows: Any) -> Any:
         import torch
 
         x = windows / 255
-        x = (x - x.new_tensor(MEAN)) / x.new_tensor(DEVIATION)
-        output = network(pixel_values=x.permute(0, 3, 1, 2), output_hidden_states=True)
-        early = torch.nn.functional.layer_norm(output.hidden_states[EARLY_LAYER][:, 0], [network.config.hidden_size])
-        return torch.cat([output.last_hidden_state[:, 0], early], dim=1)
+        tokens = network((x - x.new_tensor(MEAN)) / x.new_tensor(DEVIATION))
+        early = tokens[EARLY_LAYER - 1]
+        return torch.cat([tokens[-1], torch.nn.functional.layer_norm(early, early.shape[1:])], dim=1)

@@ -45,17 +45,24 @@ class FrameEncoder:
         """Tokens that are not stored need not be exact, so they are computed in bfloat16 where that is quicker."""
         import torch
 
-        from pipeline.data.packed_weights import ENCODING, is_bfloat16_cpu, pack_linear_layers
+        from pipeline.data.packed_weights import ENCODING, is_bfloat16_cpu, is_bfloat16_gpu, pack_linear_layers
 
         self.processor, self.template, self.model = load_pretrained(name, "--vision-model", _read_vision_side, revision)
-        is_narrow = not is_exact and is_bfloat16_cpu(device)
+        is_narrow = not is_exact and (is_bfloat16_cpu(device) or is_bfloat16_gpu(device))
         if is_narrow:
             from pipeline.extractors.attention import HEAD_BY_HEAD
 
             with quiet_transformers():
                 self.model.set_attn_implementation({"vision_config": HEAD_BY_HEAD})
-        self.model.to(device, torch.bfloat16 if is_narrow else torch.float32)
-        pack_linear_layers(self.model, ENCODING, "" if is_narrow else None)
+        self.model.set_output_embeddings(None)
+        pack_linear_layers(self.model.to(device), ENCODING, "" if is_narrow else None, frees_weights=True)
+        if is_narrow:
+            words = self.model.get_input_embeddings()  # the table is large, and few of its rows are ever read
+            table, words.weight = words.weight, None
+            self.model.bfloat16()
+            words.weight = table
+            words.register_forward_hook(lambda *call: call[2].bfloat16())
+        self.dtype = torch.bfloat16 if is_narrow else torch.float32
 
     def rows(self, pictures: Pictures, duration_seconds: float) -> np.ndarray:
         import torch
@@ -63,7 +70,7 @@ class FrameEncoder:
         given: dict[str, Any] = {}
         hook = self.model.get_decoder().register_forward_pre_hook(lambda *call: given.update(call[2]), with_kwargs=True)
         with hook, quiet_transformers(), torch.inference_mode():
-            inputs = self._inputs(pictures, duration_seconds).to(self.model.device, self.model.dtype)
+            inputs = self._inputs(pictures, duration_seconds).to(self.model.device, self.dtype)
             self.model.base_model(**inputs, use_cache=False)
             columns = [embeddings := given["inputs_embeds"][0]]
             if (positions := given.get("position_ids")) is not None and positions.ndim == 3:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _HALF_TRIAL_EVERY = 16  # batches, from the first
 _HALF_ERROR = 5e-3  # in a trial; half of what rows may differ by
+_CUDNN_FLAGS = Lock()  # which all threads share
 _LOADING_ERRORS = (
     RuntimeError, ValueError, TypeError, OSError, EOFError, LookupError, pickle.PickleError, SafetensorError
 )  # fmt: skip
@@ -61,7 +63,8 @@ class Inference:
     def __init__(self, extractor: "RowExtractor", files: Sequence[Path], device: torch.device) -> None:
         self.extractor, self.device = extractor, device
         self.batch = extractor.cpu_batch if device.type == "cpu" else extractor.gpu_batch
-        self.half, self._batches = device.type == "cuda", count()  # until a trial in both precisions fails
+        self.half = extractor.may_round and device.type == "cuda"  # until a trial in both precisions fails
+        self.is_exact, self._batches = not self.half, count()
         self.threads = CpuThreads(self.batch) if device.type == "cpu" else None
         try:
             self.network = extractor.load_network(files)
@@ -74,7 +77,9 @@ class Inference:
             ) from error
         if isinstance(self.network, torch.nn.Module):
             self.network.to(device).eval().requires_grad_(False)
-            pack_linear_layers(self.network, ENCODING, extractor.bfloat16_layers if is_bfloat16_cpu(device) else None)
+            if extractor.may_round and is_bfloat16_cpu(device):
+                self.is_exact = not extractor.to_bfloat16(self.network)
+            pack_linear_layers(self.network, ENCODING)
 
     def rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
         """When memory runs out the batch is halved, and stays so."""
@@ -90,9 +95,10 @@ class Inference:
 
     @torch.inference_mode()
     def _rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
-        # TF32 convolutions would move a GPU's rows away from a CPU's by about 1e-3.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.cuda.device(self.device if self.device.type == "cuda" else -1):  # each thread has its own choice
             inputs = self.extractor.to_device(self.network, windows, self.device)
+        # cuDNN times its ways once for each shape. TF32 convolutions would move a GPU's rows by about 1e-3.
+        with _CUDNN_FLAGS, torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             if not self.half:
                 return self._run(inputs, half=False)
             rough = self._run(inputs, half=True)

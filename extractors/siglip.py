@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import FeatureSet
-from pipeline.extractors.base import Device
+from pipeline.extractors.base import Device, Files
 from pipeline.extractors.encoder import ImageEncoder
 from pipeline.extractors.weights import HubModel
 
 TEXT_BATCH = 32
+_FLOAT32_LAYERS = 1  # in bfloat16, the first would move a row by up to 2%
 
 
 class Siglip2(ImageEncoder):
@@ -23,7 +25,24 @@ class Siglip2(ImageEncoder):
             ("preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"),
         ),
     )
-    bfloat16_layers = r"vision_model\.encoder\.layers\.([3-9]|1\d)\."  # the first three would move a row by up to 2%
+
+    def load_network(self, files: Files) -> Any:
+        from pipeline.extractors.networks import SiglipPictures
+
+        return SiglipPictures(files[0])
+
+    def to_bfloat16(self, network: Any) -> bool:
+        network.layers.narrow(first=_FLOAT32_LAYERS)
+        return True
+
+    def rows(self, network: Any, windows: Sequence[np.ndarray]) -> Any:
+        """uint8 [1, H, W, 3] of any sizes -> [N, 768], each of length 1. The whole picture is squeezed to a square."""
+        import torch
+        from torch.nn.functional import interpolate, normalize
+
+        pictures = (torch.from_numpy(frames).movedim(-1, 1) for frames in windows)
+        squares = torch.cat([interpolate(it, network.side, mode="bilinear", antialias=True) for it in pictures])
+        return normalize(network(squares.movedim(1, -1).to(network.places.device) / 127.5 - 1).float(), dim=1)
 
 
 def has_text_side(feature_set: FeatureSet) -> bool:

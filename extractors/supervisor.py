@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any, Protocol
 
 from pipeline.data.errors import UserError
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 class Worker(Protocol):
     # Gives None when the worker is ready; then (a job's place in the chunk, a message), or the worker's own error.
-    connection: Connection
+    connection: Any  # a `Connection`, or a `SharedChannel`
 
     def send(self, jobs: Sequence[Any]) -> None: ...
 
@@ -37,8 +37,8 @@ class _Slot:
     chunk: list[int] = field(default_factory=list)
     unfinished: list[int] = field(default_factory=list)  # of the chunk
 
-    def restart(self) -> None:
-        self.worker, self.is_ready, self.heard_at = self.start(), False, time.monotonic()
+    def restart(self, idle: Worker | None = None) -> None:
+        self.worker, self.is_ready, self.heard_at = idle or self.start(), idle is not None, time.monotonic()
 
     @property
     def silent_seconds(self) -> float:
@@ -58,7 +58,10 @@ class Supervisor:
         jobs: Sequence[Any],
         tries: int,
         timeout_seconds: Callable[[Any], float] = lambda _: math.inf,
+        idle: list[Worker] | None = None,
     ) -> None:
+        """Given `idle`, it takes its workers from there before it starts any, and leaves them there when done."""
+        self.idle = idle
         self.kind, self.starters, self.jobs = kind, starters, jobs
         self.tries, self.timeout_seconds = tries, timeout_seconds
         self.slots: list[_Slot] = []
@@ -70,8 +73,9 @@ class Supervisor:
         """Yield (job index, message) until each job has ended once."""
         try:
             for slot in map(_Slot, self.starters):
-                slot.restart()
+                slot.restart(self._idle_worker())
                 self.slots.append(slot)
+            self._assign()
             began = time.monotonic()
             while self.fresh or self.retries or any(slot.unfinished for slot in self.slots):
                 wait([slot.worker.connection for slot in self.slots], timeout=1)
@@ -84,7 +88,17 @@ class Supervisor:
                     began = time.monotonic()
         finally:
             for slot in self.slots:
-                slot.worker.stop()
+                if self.idle is not None and slot.is_ready and not slot.unfinished:
+                    self.idle.append(slot.worker)
+                else:
+                    slot.worker.stop()
+
+    def _idle_worker(self) -> Worker | None:
+        while self.idle:
+            if not (worker := self.idle.pop()).connection.poll():
+                return worker
+            worker.stop()  # it has died meanwhile, which must not be blamed on its next job
+        return None
 
     def _assign(self) -> None:
         for slot in self.slots:

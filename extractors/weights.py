@@ -72,13 +72,6 @@ def read_state(path: Path) -> dict[str, Any]:
     return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
-def read_pretrained(architecture: Any, path: Path) -> Any:
-    """From the folder that holds `path`."""
-    return hub.Source(str(path.parent), path.parent).weights(
-        architecture, use_safetensors=True, attn_implementation="sdpa"
-    )
-
-
 @dataclass
 class WeightFinder:
     known: dict[str, HashedFile]  # files hashed before, by path; updated in place

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.extractors.base import Files, RowExtractor
 from pipeline.extractors.video.windows import SAMPLE_RATE, Window
-from pipeline.extractors.weights import HubModel, read_pretrained
+from pipeline.extractors.weights import HubModel
 
 PATCH_SAMPLES = 10_240  # one default window
 FFT_SAMPLES, HOP_SAMPLES, MEL_BANDS = 400, 160, 80
@@ -22,19 +22,23 @@ class WhisperEncoder(RowExtractor):
         return window.patches(PATCH_SAMPLES)
 
     def load_network(self, files: Files) -> Any:
-        from transformers import WhisperModel
+        from pipeline.extractors.networks import WhisperNetwork
 
-        return read_pretrained(WhisperModel, files[0]).encoder
+        return WhisperNetwork(files[0])
+
+    def to_bfloat16(self, network: Any) -> bool:
+        network.layers.narrow()
+        return True
 
     def rows(self, network: Any, windows: Any) -> Any:
         """[N, patches, samples] -> [N, 384]"""
         level = mel_power(windows.flatten(0, 1), HOP_SAMPLES)[..., :-1].clamp(min=1e-10).log10()
         hidden = first_states(network, level, DYNAMIC_RANGE_DECADES)
         # Whisper expects 30 s. Given only the patch, it costs a fiftieth and a row hears only its own time.
-        hidden = hidden + network.embed_positions.weight[: hidden.shape[1]]
+        hidden = hidden + network.places[: hidden.shape[1]]
         for layer in network.layers:
-            hidden = layer(hidden, None)
-        return network.layer_norm(hidden).unflatten(0, windows.shape[:2]).mean(dim=(1, 2))
+            hidden = layer(hidden)
+        return network.norm(hidden).unflatten(0, windows.shape[:2]).mean(dim=(1, 2))
 
 
 def mel_power(sound: Any, hop_samples: int) -> Any:
@@ -52,7 +56,5 @@ def mel_power(sound: Any, hop_samples: int) -> Any:
 
 def first_states(encoder: Any, level: Any, dynamic_range_decades: float) -> Any:
     """The log10 of `mel_power` -> [N, frames / 2, 384]: scaled as Whisper does it, and through its two convolutions."""
-    from torch.nn.functional import gelu
-
     scaled = (level.maximum(level.amax(dim=(1, 2), keepdim=True) - dynamic_range_decades) + 4) / 4
-    return gelu(encoder.conv2(gelu(encoder.conv1(scaled)))).mT
+    return encoder.convolutions(scaled).mT

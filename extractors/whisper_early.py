@@ -30,14 +30,14 @@ class WhisperEarlyLayers(WhisperEncoder):
         """float32 [samples], of any lengths -> [N, 384]"""
         import torch
 
-        rows, positions = [], network.embed_positions.weight
+        rows, positions = [], network.places
         for sound in windows:
             level = _smoothed_level(torch.as_tensor(sound, device=positions.device))
             [states], outputs = first_states(network, level, DYNAMIC_RANGE_DECADES), []
             for piece in states.chunk(math.ceil(len(states) / len(positions))):  # Whisper hears 30 s
                 hidden = (piece + positions[: len(piece)])[None]
-                for layer in network.layers[:LAYERS]:
-                    hidden = layer(hidden, None)
+                for layer in list(network.layers)[:LAYERS]:
+                    hidden = layer(hidden)
                     outputs.append(torch.nn.functional.layer_norm(hidden[0], hidden.shape[-1:]))
             rows.append(torch.cat(outputs).mean(dim=0))
         return torch.stack(rows)

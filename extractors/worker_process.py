@@ -21,6 +21,7 @@ from typing import Any
 import cloudpickle
 
 from pipeline.data.errors import UserError
+from pipeline.extractors.shared_channel import SharedChannel, shared_file
 from pipeline.extractors.video.messages import Progress
 
 # Takes some jobs, and yields (a job's place among them, a message).
@@ -34,23 +35,29 @@ def usable_cores() -> int:
 
 class WorkerProcess:
     def __init__(self, start: Callable[[], Handler], environment: Mapping[str, str]) -> None:
-        self.connection, theirs = Pipe()
+        (pipe, their_pipe), (their_receipts, receipts), memory = Pipe(), Pipe(duplex=False), shared_file()
+        self.connection, theirs = (
+            SharedChannel(pipe, receipts, memory),
+            [their_pipe.fileno(), their_receipts.fileno(), memory],
+        )
         self.log = tempfile.TemporaryFile()  # noqa: SIM115  (`stop` closes it)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            [sys.executable, "-P", "-m", __name__, *map(str, theirs)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self.log,
-            pass_fds=[theirs.fileno()],
+            pass_fds=theirs,
             start_new_session=True,
             env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)},
         )
-        theirs.close()
+        their_pipe.close()
+        their_receipts.close()
+        os.close(memory)
         self.send(start)
 
     def send(self, value: object) -> None:
         with suppress(OSError):  # a dead worker shows itself when it is next read from
-            self.connection.send_bytes(cloudpickle.dumps(value))  # which also takes a class from a script
+            self.connection.pipe.send_bytes(cloudpickle.dumps(value))  # which also takes a class from a script
 
     def stop(self) -> str:
         with suppress(ProcessLookupError, PermissionError):
@@ -71,26 +78,27 @@ def picklable_error(error: Exception) -> Exception:
     return error
 
 
-def _serve(connection: Connection) -> None:
+def _serve(channel: SharedChannel) -> None:
     Thread(target=_end_with_parent, daemon=True).start()
-    handle = connection.recv()()
-    connection.send(None)
+    handle = channel.pipe.recv()()
     sending: deque[Future[None]] = deque()
+
+    def send(message: object, may_run_ahead: bool = False) -> None:
+        deliver, size_bytes = channel.prepare(message)
+        sending.append(sender.submit(deliver))
+        while len(sending) > (min(_MESSAGES_AHEAD, 1 + _BYTES_AHEAD / size_bytes) if may_run_ahead else 0):
+            sending.popleft().result()
+
     with ThreadPoolExecutor(1) as sender:
+        send(None)
         while True:
-            jobs = connection.recv_bytes()
+            jobs = channel.pipe.recv_bytes()
             try:
                 for place, message in handle(cloudpickle.loads(jobs)):
-                    content = cloudpickle.dumps((place, message))
-                    sending.append(sender.submit(connection.send_bytes, content))
                     # A job's last message must be out before the next job begins, or a crash is blamed on it.
-                    ahead = (
-                        min(_MESSAGES_AHEAD, 1 + _BYTES_AHEAD / len(content)) if isinstance(message, Progress) else 0
-                    )
-                    while len(sending) > ahead:
-                        sending.popleft().result()
+                    send((place, message), may_run_ahead=isinstance(message, Progress))
             except Exception as error:
-                sender.submit(connection.send_bytes, cloudpickle.dumps(picklable_error(error)))
+                send(picklable_error(error))
 
 
 def _end_with_parent() -> None:
@@ -100,4 +108,5 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _pipe, _receipts, _memory = map(int, sys.argv[1:])
+    _serve(SharedChannel(Connection(_pipe), Connection(_receipts), _memory))

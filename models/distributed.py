@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _Item = TypeVar("_Item")
 _REFUSED = "refused"
+_BUCKET_VALUES = 1 << 25
 
 
 class ProcessGroup:
@@ -72,11 +73,20 @@ class ProcessGroup:
         """Not DistributedDataParallel, which expects every process to make the same number of backward passes."""
         import torch
 
+        if self.world_size == 1:
+            return
         # A parameter that no process used keeps no gradient, so that Adam leaves it alone.
         used = self.sum({index: 1 for index, p in enumerate(parameters) if p.grad is not None})
-        for parameter in (parameters[index] for index in sorted(used) if self.world_size > 1):
+        bucket: list[torch.Tensor] = []  # one exchange for many parameters, as each has a delay of its own
+        for index in sorted(used):
+            parameter = parameters[index]
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            torch.distributed.all_reduce(parameter.grad)
+            bucket.append(parameter.grad)
+            if sum(gradient.numel() for gradient in bucket) >= _BUCKET_VALUES or index == max(used):
+                torch.distributed.all_reduce(joined := torch.cat([gradient.flatten() for gradient in bucket]))
+                for gradient, total in zip(bucket, joined.split([it.numel() for it in bucket]), strict=True):
+                    gradient.copy_(total.view_as(gradient))
+                bucket = []
 
 
 @contextmanager

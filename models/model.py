@@ -12,17 +12,16 @@ from safetensors.torch import load_file, load_model, save_file, save_model
 from transformers.initialization import no_init_weights
 
 from pipeline.data.errors import UserError
-from pipeline.data.features import resample_rows
+from pipeline.data.features import Precision, resample_rows
 from pipeline.data.files import replacing
 from pipeline.data.hub import MODEL_OPTIONS, Source, cached_revision, loading_problem, quiet_transformers
-from pipeline.data.packed_weights import DECODING, is_bfloat16_cpu, pack_linear_layers
+from pipeline.data.packed_weights import DECODING, is_bfloat16_cpu, is_bfloat16_gpu, pack_linear_layers
 from pipeline.data.tensor_files import TensorHeader, checksum
 from pipeline.models.backbones import causal, vision_language
 from pipeline.models.backbones.base import DialogueNetwork
 from pipeline.models.backbones.parity import require_parity
 from pipeline.models.card import CARD_FILE, RESTORE, WEIGHTS_FILE, ModelCard, Pretrained, backbone_file_keys
 from pipeline.models.sequence import SequenceBuilder
-from pipeline.models.settings import DecodePrecision
 
 
 class _WeightsHeader(TensorHeader):
@@ -47,7 +46,8 @@ class DialogueModel:
             model = cls(card, *vision_language.load(name, revision, card, flag))
         else:
             model = cls(card, *causal.build_network(*causal.load_backbone(name, card.settings, revision), card))
-        if not card.pretrained:
+        # The starter's family is held to this by a test. Trying it at each start would read every weight once more.
+        if not (card.pretrained or model.network.backbone.config.model_type == "smolvlm"):
             require_parity(model.network, model.builder, name)
         return model
 
@@ -65,7 +65,7 @@ class DialogueModel:
         return model
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, precision: DecodePrecision = "float32") -> "DialogueModel":
+    def load(cls, folder: Path, device: torch.device, precision: Precision = "float32") -> "DialogueModel":
         """A trained model, ready to answer."""
         card = ModelCard.read(folder / CARD_FILE)
         card.require_own_files(folder)
@@ -80,13 +80,15 @@ class DialogueModel:
             raise problem.about(f"the model in {folder}") from error
         return model.for_answering(device, precision)
 
-    def for_answering(self, device: torch.device, precision: DecodePrecision = "float32") -> "DialogueModel":
+    def for_answering(self, device: torch.device, precision: Precision = "float32") -> "DialogueModel":
         """After this it can be neither trained, saved nor moved."""
         self.network.to(device).eval()
+        if precision == "auto" and is_bfloat16_gpu(device):
+            self.network.answer_in_bfloat16()
         every_layer = "" if precision == "auto" and is_bfloat16_cpu(device) else None
-        pack_linear_layers(self.network.backbone, DECODING, frees_weights=True)
-        # Not the output layer: bfloat16 would round a logit of 20 to an eighth.
         pack_linear_layers(self.network.decoder, DECODING, every_layer, frees_weights=True)
+        # The output layer stays float32: bfloat16 would round a logit of 20 to an eighth.
+        pack_linear_layers(self.network.backbone, DECODING, frees_weights=True)
         return self
 
     @classmethod

@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
+from pipeline.data.features import Precision
+
 # Response, video-audio sequence and caption modelling, by the paper's abbreviations.
 Task = Literal["rlm", "vasm", "clm"]
 Setting = Literal["text", "text+video", "video"]
 Method = Literal["beam", "greedy", "nucleus"]
-DecodePrecision = Literal["float32", "auto"]
 
 MAX_ANSWER_TOKENS = 128
 DEFAULT_FRAMES = 4
@@ -91,4 +92,4 @@ class DecodeSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     top_p: float = Field(0.9, gt=0, le=1)
     temperature: float = Field(0.7, gt=0)
     seed: int = Field(0, ge=0)
-    precision: DecodePrecision = "float32"  # "auto": bfloat16 on a CPU that has instructions for it
+    precision: Precision = "float32"

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from accelerate.state import AcceleratorState
 
 from pipeline.data.dialogues import Dialogue
 from pipeline.data.errors import UserError
-from pipeline.data.packed_weights import is_bfloat16_cpu
+from pipeline.data.packed_weights import is_bfloat16_cpu, is_bfloat16_gpu
 from pipeline.data.tensor_files import checksum
 from pipeline.models.distributed import ProcessGroup
 from pipeline.models.embedder_start import Offset
@@ -72,13 +73,13 @@ class Trainer:
         self.pass_positions = _PASS_POSITIONS.get(device.type, _PASS_POSITIONS["other"])
         self.unfused_attention = device.type == "cpu" and precision == "bf16"
         self.usual_attention = self.network.backbone.config._attn_implementation
+        self._loader, self._next = ThreadPoolExecutor(1), dict[int, Future[list[Tree]]]()  # by step
 
     def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
         seeds = np.random.SeedSequence([self.settings.seed, step]).generate_state(self.group.world_size)
         torch.manual_seed(int(seeds[self.group.rank]))
         self.network.train()
-        batch = self.group.shard(self.schedule.batch(step))
-        trees = self._trees((dialogues[index], caption) for index, caption in batch)
+        trees = self._batch(step, dialogues)
         counts = self.group.sum(target_counts(trees))
         while (own_means := self._backward(trees, counts)) is None:
             self.pass_positions //= 2
@@ -113,7 +114,8 @@ class Trainer:
         for first in range(0, len(items), size):
             if is_stopped():
                 return None
-            trees = self._trees(self.group.shard(items[first : first + size]))
+            # In the loader's thread, because two cannot share a tokeniser.
+            trees = self._loader.submit(self._trees, self.group.shard(items[first : first + size])).result()
             for task, count in target_counts(trees).items():
                 counts[task] += count
             for losses in self._passes(trees):
@@ -123,25 +125,36 @@ class Trainer:
         _require_finite(totals.values(), "validation loss")
         return {task: totals[task] / counts[task] for task in totals}
 
+    def _batch(self, step: int, dialogues: Sequence[Dialogue]) -> list[Tree]:
+        """The next step's rows are read, and its sequences built, while this one runs."""
+
+        def load(step: int) -> Future[list[Tree]]:
+            items = [(dialogues[index], caption) for index, caption in self.group.shard(self.schedule.batch(step))]
+            return self._loader.submit(self._trees, items, with_offsets=True)
+
+        current = self._next.get(step) or load(step)
+        self._next = {step + 1: load(step + 1)} if step + 1 < self.schedule.steps else {}
+        return current.result()
+
     def _backward(self, trees: Sequence[Tree], counts: dict[Task, float]) -> dict[Task, float] | None:
         """Accumulates the gradients and returns the mean losses; or None, if smaller passes might fit in memory."""
-        means: dict[Task, float] = defaultdict(float)
+        sums: dict[Task, list[torch.Tensor]] = defaultdict(list)  # read at the end, so that no pass waits for a GPU
         try:
             for losses in self._passes(trees):
                 self.accelerator.backward(sum(self.settings.tasks[t] * losses[t] / counts[t] for t in losses))
                 for task, loss in losses.items():
-                    means[task] += loss.item() / counts[task]
+                    sums[task].append(loss.detach())
         except torch.OutOfMemoryError:
             if self.pass_positions < min(map(len, trees)):
                 raise
             return None
-        return means
+        return {task: sum(torch.stack(parts).tolist()) / counts[task] for task, parts in sums.items()}
 
-    def _trees(self, items: Iterable[tuple[Dialogue, bool]]) -> list[Tree]:
+    def _trees(self, items: Iterable[tuple[Dialogue, bool]], with_offsets: bool = False) -> list[Tree]:
         trees = []
         for dialogue, with_caption in items:
             rows = self.model.fitted_rows(self.rows_of(dialogue.video)) if self.rows_of else None
-            if rows is not None and self.offsets and self.network.training:
+            if rows is not None and self.offsets and with_offsets:
                 offsets = np.zeros((len(rows), len(next(iter(self.offsets.values())).direction)), np.float32)
                 if dialogue.video in self.offsets:
                     offsets += np.outer(*self.offsets[dialogue.video])
@@ -162,5 +175,5 @@ class Trainer:
 
 def _mixed_precision(precision: str, device: torch.device) -> str:
     if precision == "auto" and device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        return "bf16" if is_bfloat16_gpu(device) else "fp16"
     return "bf16" if precision == "bfloat16" or (precision == "auto" and is_bfloat16_cpu(device)) else "no"

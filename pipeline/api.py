@@ -6,15 +6,15 @@ Options have the flags' names. A mistake in the input raises `UserError`. Nothin
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pipeline import console
-from pipeline.catalogue.update import add_to_catalogue, find_videos, hashed_videos
+from pipeline.catalogue.update import add_to_catalogue, find_videos
 from pipeline.config import Recipe, read_recipe, validated
 from pipeline.console import progress_to, show_progress
 from pipeline.data.answers import read_references
 from pipeline.data.errors import UserError, name_some
-from pipeline.data.features import FRAMES, STREAMS, Features
+from pipeline.data.features import FRAMES, STREAMS, Features, Precision
 from pipeline.data.store import StoredFeatures
 from pipeline.data.subtitles import SubtitleFormat
 from pipeline.data.timeline import Moment
@@ -44,8 +44,7 @@ from pipeline.stages.search import SearchIndex
 from pipeline.stages.starter import Time
 from pipeline.stages.survey import survey
 from pipeline.stages.train import Sources
-from pipeline.tracks.choice import FeatureOptions, choose_features, frame_features, listed, text_tracks
-from pipeline.tracks.decoder_upgrade import note_wrong_rows
+from pipeline.tracks.choice import FeatureOptions, frame_features, listed, text_tracks
 from pipeline.tracks.extraction import Extraction
 from pipeline.tracks.timelines import Timelines
 from pipeline.training.runs import DEFAULT_RUN, Run
@@ -60,7 +59,7 @@ __all__ = [
 
 Report = dict[str, Any]
 PathLike = Path | str
-_MODEL_OPTIONS = ("weights", "vision_model", "speech_model", "language")
+_STARTER_OPTIONS = ("vision_model", "speech_model", "language")
 
 
 def extract(
@@ -76,7 +75,7 @@ def extract(
     device: str | None = None,
     **options: Any,
 ) -> Report:
-    """`options` are `extractors`, `rgb_model`, `streams`, `weights`, `window`, `stride` and `fps`.
+    """`options` are `extractors`, `rgb_model`, `streams`, `weights`, `window`, `stride`, `fps` and `precision`.
 
     Videos that fail are in the report's `failures`. Without `each`, the others are listed only if they are few.
     """
@@ -85,7 +84,7 @@ def extract(
     workspace = Workspace(Path(work), skipped_downloads={} if dry_run else None)
     found, executor = find_videos(Path(videos)), Executor(device, workers, ray)
     chosen = validated(FeatureOptions, options | {"features": features}, "Option")
-    extraction = Extraction(workspace, choose_features(workspace, chosen), weights=chosen.weights, executor=executor)
+    extraction = Extraction.chosen(workspace, chosen, executor)
     if dry_run:
         return dry_run_stage.dry_run(found, extraction)
     if chosen.streams:
@@ -142,11 +141,7 @@ def extract_features(
     chosen = validated(FeatureOptions, options | {"features": features}, "Option")
     if absent := [str(path) for path in paths if not path.is_file()]:
         raise UserError(f"There is no file {name_some(absent)}.")
-    feature_set, sources = choose_features(workspace, chosen), hashed_videos(workspace, paths)
-    note_wrong_rows(workspace, feature_set, sources)
-    Extraction(workspace, feature_set, weights=chosen.weights, executor=executor).require(sources)
-    store = workspace.store(feature_set)
-    rows = [replace(store.read(source.sha256), video=str(path)) for path, source in zip(paths, sources, strict=True)]
+    rows = extract_stage.features_of(paths, Extraction.chosen(workspace, chosen, executor))
     return rows[0] if isinstance(video, Path | str) else rows
 
 
@@ -253,7 +248,10 @@ def chat(
     video: PathLike | None = None, caption: str = "", *, start: Time = None, end: Time = None, **options: Any
 ) -> Conversation:
     """A conversation to `ask` in. It takes the options of `load_model`."""
-    return load_model(about=video, **options).talk_about(video, caption, start, end)
+    model = load_model(about=video, **options)
+    conversation = model.talk_about(video, caption, start, end)
+    model.timelines.unload()  # no other video will follow
+    return conversation
 
 
 def open_index(
@@ -360,15 +358,17 @@ def run(
     if not has_java():
         console.note(NO_JAVA)
     if is_starter(workspace, run) and not table:
-        if unused := set(options) - set(_MODEL_OPTIONS):
+        if unused := set(options) - {*_STARTER_OPTIONS, "weights", "precision"}:
             raise UserError(f"The starter is not trained here, so it takes no {name_some(sorted(unused))}.")
         if videos:
             add_to_catalogue(workspace, Path(videos))
         model = load_model(run, work=work, device=device, **recipe.decode | decode | options)
         return score_model(model, inputs) | {"failures": failures}
-    if unused := set(options) & set(_MODEL_OPTIONS[1:]):
+    if unused := set(options) & set(_STARTER_OPTIONS):
         raise UserError(f"Only --run starter takes {name_some(sorted(unused))}. To fine-tune a model, pass --backbone.")
-    chosen = {name: options.pop(name) for name in FeatureOptions.model_fields if name in options}
+    chosen = {name: options.pop(name) for name in FeatureOptions.model_fields.keys() - {"precision"} if name in options}
+    if options.get("precision") in get_args(Precision):  # training has this setting too
+        chosen["precision"] = options["precision"]
     changed, features = recipe.under(Recipe(train=options, decode=decode)), chosen.get("features")
     if videos and not table and train_stage.reads_frames(workspace, changed.train_settings(), features):
         add_to_catalogue(workspace, Path(videos))

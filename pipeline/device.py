@@ -1,6 +1,10 @@
 """The `--device` option. Importing this does not load torch."""
 
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pipeline import console
@@ -15,6 +19,15 @@ TORCH_ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",  # or idle threads would spin on the cores that the decoder processes need
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors spare a seventh of I3D's time in page faults
 }
+
+
+@contextmanager
+def torch_loading() -> Iterator[None]:
+    """Imports torch on another core. The work inside must not use torch, which is only half there."""
+    with ThreadPoolExecutor(1) as thread:
+        loaded = thread.submit(import_module, "torch")
+        yield
+        loaded.result()
 
 
 def choose_device(name: str | None) -> "torch.device":

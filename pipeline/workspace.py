@@ -33,6 +33,7 @@ class Memory(Document):
     videos: str | None = None
     videos_with_dialogs: str | None = None  # the last folder that had a dialogue file
     weights_folders: dict[str, str] = {}  # by the name of the feature set
+    float32_sets: list[str] = []  # the keys of those that were last extracted with `--precision float32`
     weight_files: dict[str, HashedFile] = {}  # by path, so that they are hashed once
     run: str | None = None
     vision_model: str | None = None

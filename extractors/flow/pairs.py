@@ -1,7 +1,8 @@
 """Pairs of neighbouring frames, of which each is computed once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -37,17 +38,23 @@ class PairCache:
         return [self._known[key] for key in wanted]
 
 
-def flows_on_device(estimator: Any, device: Device, pairs_at_once: int, pairs: Sequence[Pair]) -> Iterator[Any]:
-    """uint8 [H, W, ...] twice, of any sizes -> float32 [H, W, 2] each, in pixels."""
-    import torch
+def flows_on_device(estimator: Any, device: Device, pairs_at_once: int, pairs: Sequence[Pair]) -> list[Any]:
+    """uint8 [H, W, ...] twice, of any sizes -> what the estimator gives for each; None where nothing moves.
 
+    Pairs of one size go together, and a frame is uploaded once however many pairs it is in.
+    """
     from pipeline.extractors.inference import stack_on_device
 
-    for shape, alike in groupby(pairs, lambda pair: pair[0].shape):
-        group = list(alike)
-        moving = [pair for pair in group if not np.array_equal(*pair)]  # a slow video's frames repeat on our clock
-        batches = (moving[start : start + pairs_at_once] for start in range(0, len(moving), pairs_at_once))
-        stacked = ([stack_on_device(side, device) for side in zip(*batch, strict=True)] for batch in batches)
-        flows = (flow for sides in stacked for flow in estimator(*sides))
-        for pair in group:
-            yield torch.zeros(*shape[:2], 2, device=device) if np.array_equal(*pair) else next(flows)
+    flows, by_size = [None] * len(pairs), defaultdict(list)
+    for index, (first, second) in enumerate(pairs):
+        if not np.array_equal(first, second):  # a slow video's frames repeat on our clock
+            by_size[first.shape].append(index)
+    for indices in by_size.values():
+        for start in range(0, len(indices), pairs_at_once):
+            batch = indices[start : start + pairs_at_once]
+            frames = {id(frame): frame for index in batch for frame in pairs[index]}
+            uploaded, places = stack_on_device([*frames.values()], device), {key: at for at, key in enumerate(frames)}
+            sides = (uploaded[[places[id(pairs[index][side])] for index in batch]] for side in (0, 1))
+            for index, flow in zip(batch, estimator(*sides), strict=True):
+                flows[index] = flow
+    return flows

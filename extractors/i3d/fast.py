@@ -2,7 +2,7 @@
 
 Tensors are [N, time, height, width, channels] throughout. Batch norm is folded into the weights, a block's
 three opening convolutions are one, pooling goes axis by axis, and the 3 x 3 x 3 convolutions take Winograd's
-short cut along time.
+short cut along time. After `narrow` it computes in bfloat16, which is too coarse for that short cut.
 """
 
 from typing import Any
@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+from pipeline.data.packed_weights import FusedLinear
 from pipeline.extractors.i3d import network as i3d
 
 # Winograd's F(4, 3): four outputs of a three-tap filter from six products, where the plain way takes twelve.
@@ -28,12 +29,46 @@ def _folded(unit: i3d.Unit) -> Any:
     return fuse_conv_bn_eval(unit.conv3d, unit.bn).to(memory_format=torch.channels_last_3d)
 
 
-def _convolve(conv: nn.Conv3d, x: torch.Tensor) -> torch.Tensor:
-    return conv(x.movedim(-1, 1)).movedim(1, -1).relu_()
+def _rounded(weight: torch.Tensor) -> torch.Tensor:
+    """[outputs, inputs] in bfloat16. Each rounding error is carried over to the next input.
+
+    After a ReLU all inputs are positive, so errors that do not cancel would shift every output alike.
+    """
+    columns, carried = weight.T.contiguous(), weight.new_zeros(len(weight))
+    result = torch.empty_like(columns, dtype=torch.bfloat16)
+    for column, rounded in zip(columns, result, strict=True):
+        carried += column
+        carried -= rounded.copy_(carried)
+    return result.T
+
+
+class _Convolution(nn.Module):
+    def __init__(self, unit: i3d.Unit) -> None:
+        super().__init__()
+        self.conv, self.padding = _folded(unit), [unit.kernel // 2 if unit.stride == 1 else 0] * 3
+        self.is_narrow, self.packed = False, dict[torch.Size, torch.Tensor]()  # the best layout depends on the input
+
+    def narrow(self) -> None:
+        self.is_narrow = True
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x, conv, onednn = x.movedim(-1, 1), self.conv, torch.ops.mkldnn
+        if not self.is_narrow:
+            return conv(x).movedim(1, -1).relu_()
+        geometry = self.padding, conv.stride, conv.dilation, conv.groups
+        if x.shape not in self.packed:
+            self.packed[x.shape] = onednn._reorder_convolution_weight(conv.weight.bfloat16(), *geometry, x.shape)
+        x = x.bfloat16().contiguous(memory_format=torch.channels_last_3d)
+        # torch's own convolution would round the bias too, which does more harm than all else.
+        return onednn._convolution_pointwise(x, self.packed[x.shape], conv.bias, *geometry, "relu", [], "").movedim(
+            1, -1
+        )
 
 
 def _pool(x: torch.Tensor, kernel: i3d.Triple, stride: i3d.Triple) -> torch.Tensor:
     """SAME max pooling. torch's own also tracks where each maximum was, at several times the cost."""
+    if x.dtype == torch.bfloat16:  # after a ReLU, the bits have the order of the values, and are quicker to compare
+        return _pool(x.view(torch.int16), kernel, stride).view(x.dtype)
     for axis, (extent, step) in enumerate(zip(kernel, stride, strict=True), start=1):
         if extent > 1:
             before = i3d.same_padding(x.shape[axis], extent, step)[0]
@@ -55,27 +90,29 @@ class _Pointwise(nn.Module):
         super().__init__()
         parts = [_folded(unit) for unit in units]
         self.widths = [part.out_channels for part in parts]
-        self.linear = nn.Linear(parts[0].in_channels, sum(self.widths), device="meta")
-        self.linear.weight = nn.Parameter(torch.cat([part.weight.flatten(1) for part in parts]))
-        self.linear.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
+        weights, biases = [part.weight.flatten(1) for part in parts], [part.bias for part in parts]
+        self.linear = FusedLinear(torch.cat(weights), torch.cat(biases), "relu")
+
+    def narrow(self) -> None:
+        self.linear.weight = _rounded(self.linear.weight)
+        self.linear.pack(torch.bfloat16)
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self.linear(x).relu_().split(self.widths, dim=-1)
+        return self.linear(x).split(self.widths, dim=-1)
 
 
-class _Cubic(nn.Module):
+class _Cubic(_Convolution):
     """A 3 x 3 x 3 convolution."""
 
     def __init__(self, unit: i3d.Unit) -> None:
-        super().__init__()
-        self.conv = _folded(unit)
+        super().__init__(unit)
         planes = torch.einsum("pt,oithw->poihw", torch.from_numpy(_TAPS), self.conv.weight.double()).float()
         self.planes = nn.ParameterList(plane.contiguous(memory_format=torch.channels_last) for plane in planes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         count, frames, height, width, _ = x.shape
-        if frames % _TILE or x.is_cuda:  # cuDNN has short cuts of its own
-            return _convolve(self.conv, x)
+        if frames % _TILE or self.is_narrow or x.is_cuda:  # cuDNN has short cuts of its own
+            return super().forward(x)
         tiles = frames // _TILE
         spread = x.new_zeros(len(self.planes), tiles, frames + 2)
         for tile in range(tiles):
@@ -108,16 +145,22 @@ class _Mixed(nn.Module):
 class FastI3D(nn.Module):
     def __init__(self, plain: i3d.I3D) -> None:
         super().__init__()
-        self.first = _folded(plain.Conv3d_1a_7x7)
+        self.first = _Convolution(plain.Conv3d_1a_7x7)
         self.second, self.third = _Pointwise(plain.Conv3d_2b_1x1), _Cubic(plain.Conv3d_2c_3x3)
         self.stages = nn.ModuleList(nn.Sequential(*map(_Mixed, stage)) for stage in plain.stages())
         self.logits = plain.logits
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         x = i3d.pad_same(i3d.scaled(windows).movedim(-1, 1), (7, 7, 7), (2, 2, 2)).movedim(1, -1)
-        x = self.third(*self.second(_pool(_convolve(self.first, x), *i3d.POOLS[0])))
+        x = self.third(*self.second(_pool(self.first(x), *i3d.POOLS[0])))
         for stage, pool in zip(self.stages, i3d.POOLS[1:], strict=True):
             x = stage(_pool(x, *pool))
-        return i3d.as_rows(x.mean(dim=(2, 3)).transpose(1, 2))
+        return i3d.as_rows(x.float().mean(dim=(2, 3)).transpose(1, 2))
+
+    def narrow(self) -> None:
+        """For a CPU."""
+        for layer in self.modules():
+            if isinstance(layer, _Convolution | _Pointwise):
+                layer.narrow()
 
     labels = i3d.I3D.labels

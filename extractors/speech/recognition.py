@@ -11,8 +11,9 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 
 from pipeline.data.errors import UserError
 from pipeline.data.hub import Source, load_pretrained, quiet_transformers
-from pipeline.data.packed_weights import ENCODING, pack_linear_layers
+from pipeline.data.packed_weights import DECODING, ENCODING, is_bfloat16_cpu, pack_linear_layers
 from pipeline.data.texts import Line
+from pipeline.extractors.attention import HEAD_BY_HEAD
 from pipeline.extractors.video.windows import SAMPLE_RATE
 
 # The voice detector also passes some sneezes, barks and laughs. Whisper's score tells these from words: its tokens'
@@ -29,7 +30,13 @@ _MULTILINGUAL_VOCABULARY = 51_865  # the models for English alone have one token
 class Transcriber:
     def __init__(self, name: str, device: torch.device, revision: str | None = None, language: str | None = None):
         self.processor, self.model = load_pretrained(name, "--speech-model", _read_whisper, revision)
-        pack_linear_layers(self.model.to(device).get_encoder(), ENCODING)
+        encoder, is_narrow = self.model.to(device).get_encoder(), is_bfloat16_cpu(device)
+        pack_linear_layers(encoder, ENCODING, "" if is_narrow else None, frees_weights=True)
+        pack_linear_layers(self.model, DECODING)
+        if is_narrow:
+            with quiet_transformers():
+                self.model.set_attn_implementation(HEAD_BY_HEAD)
+            encoder.bfloat16()
         self.task = {"task": "transcribe", "language": language} if self.model.generation_config.is_multilingual else {}
         if not self.task and language not in (None, "en"):
             raise UserError(f"{name} knows only English. Pass another --speech-model, or leave out --language.")
@@ -40,7 +47,9 @@ class Transcriber:
         """With times from the start of the sound. There are none if Whisper takes the voice for another sound."""
         config, seconds = self.model.generation_config, len(samples) / SAMPLE_RATE
         mel = self.processor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
-        encoded = self.model.get_encoder()(mel.to(self.model.device))
+        encoder = self.model.get_encoder()
+        encoded = encoder(mel.to(encoder.device, encoder.dtype))
+        encoded.last_hidden_state = encoded.last_hidden_state.float()
         opening = torch.tensor([[config.decoder_start_token_id]], device=self.model.device)
         first = self.model(decoder_input_ids=opening, encoder_outputs=encoded).logits[0, 0].softmax(dim=0)
         doubt = _NO_SPEECH_WEIGHT * float(first[config.no_timestamps_token_id - 1])

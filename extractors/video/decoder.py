@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import MAX_ROWS, Windowing
-from pipeline.extractors.supervisor import Supervisor
+from pipeline.extractors.supervisor import Supervisor, Worker
 from pipeline.extractors.video.messages import Decoded, Failed, Progress
 from pipeline.extractors.video.probe import VideoError, probe
 from pipeline.extractors.video.windows import Window, row_times
@@ -37,14 +37,14 @@ def timeout_seconds(job: Job) -> float:
 
 
 def decode_all(
-    jobs: Sequence[Job], decoders: int | None = None, cores: int | None = None
+    jobs: Sequence[Job], decoders: int | None = None, cores: int | None = None, idle: list[Worker] | None = None
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield (job index, message). A decoder that crashes or hangs costs one video."""
     cores = cores or usable_cores()
     count = min(len(jobs), decoders or min(cores, _MAX_DEFAULT_DECODERS))
     # decord and CUDA can crash in one process, and a user's extractor may import torch here.
     start = partial(WorkerProcess, partial(start_decoder, max(1, cores // max(1, count))), {"CUDA_VISIBLE_DEVICES": ""})
-    return Supervisor("decoder", [start] * count, jobs, tries=1, timeout_seconds=timeout_seconds).messages()
+    return Supervisor("decoder", [start] * count, jobs, tries=1, timeout_seconds=timeout_seconds, idle=idle).messages()
 
 
 def start_decoder(threads: int) -> Callable[[Sequence[Job]], Iterator[tuple[int, Any]]]:

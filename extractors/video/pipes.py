@@ -16,8 +16,8 @@ from pipeline.extractors.video.probe import Probe
 LEAD_SECONDS = 10  # added to times on their way between two processes, whose container has none below zero
 
 
-def source(clip: Probe) -> Any:
-    return ffmpeg.input(f"file:{clip.path}", **INPUT_OPTIONS)
+def source(clip: Probe, **options: Any) -> Any:
+    return ffmpeg.input(f"file:{clip.path}", **INPUT_OPTIONS, **options)
 
 
 def scaled_picture(stream: Any, clip: Probe, width: int, height: int) -> Any:

@@ -1,13 +1,15 @@
 """Sound from ffmpeg, streamed on the clip's one clock."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import chain, islice, pairwise
+from typing import Any
 
 import ffmpeg
 import numpy as np
 
 from pipeline.extractors.video.pipes import LEAD_SECONDS, piped, source
-from pipeline.extractors.video.probe import Probe
+from pipeline.extractors.video.probe import Probe, VideoError
 from pipeline.extractors.video.windows import SAMPLE_RATE
 
 _MAX_KNOWN_CHANNELS = 8  # ffmpeg cannot guess where more loudspeakers stand
@@ -62,26 +64,44 @@ def _is_out_of_phase(block: np.ndarray) -> bool:
 def _sound_blocks(clip: Probe) -> Generator[np.ndarray, None, None]:
     """A second at a time, as float32 [channels, samples]: left and right, or one channel.
 
-    Two processes, because a change of rate or channels restarts the first one's filters, and so their clock.
+    A change of rate or channels would restart ffmpeg's filters, and so their clock. One process is told to fail then,
+    and two carry on from the same second, the last of which never sees a change. For a short clip, starting a process
+    costs more than all the decoding.
     """
-    if clip.audio_stream is not None:
-        stream = source(clip)[str(clip.audio_stream)]
-        if clip.channels > _MAX_KNOWN_CHANNELS:
-            stream = stream.filter("pan", "mono|c0<" + "+".join(f"c{index}" for index in range(clip.channels)))
-        channels, layout = (2, "stereo") if 2 <= clip.channels <= _MAX_KNOWN_CHANNELS else (1, "mono")
-        # Channels are averaged instead of added, and a mono stretch of a stereo recording keeps its level.
-        mixing = {"rematrix_maxval": 1} | ({"rematrix_volume": -1} if channels == 2 else {})
-        uniform = (
-            stream.filter("asetpts", f"PTS-({clip.origin_seconds - LEAD_SECONDS})/TB")
-            .filter("aresample", SAMPLE_RATE, **mixing)
-            .filter("aformat", sample_fmts="flt", channel_layouts=layout)
-            .output("pipe:", format="nut", acodec="pcm_f32le")
-        )
-        gapless = (
-            ffmpeg.input("pipe:", format="nut")
-            .filter("asetpts", f"PTS-{LEAD_SECONDS}/TB")
-            .filter("aresample", first_pts=0, **{"async": 1})  # silence for a late start and for any gap
-            .output("pipe:", format="f32le")
-        )
-        for block in piped([uniform, gapless], 4 * channels * SAMPLE_RATE, "sound", clip.audio_codec):
-            yield np.frombuffer(block, "<f4").reshape(-1, channels).T
+    if clip.audio_stream is None:
+        return
+    channels, done = 2 if 2 <= clip.channels <= _MAX_KNOWN_CHANNELS else 1, 0
+
+    def blocks(*outputs: Any) -> Generator[np.ndarray, None, None]:
+        with closing(piped(outputs, 4 * channels * SAMPLE_RATE, "sound", clip.audio_codec)) as pieces:
+            yield from (np.frombuffer(piece, "<f4").reshape(-1, channels).T for piece in pieces)
+
+    with suppress(VideoError), closing(blocks(_gapless(_uniform(clip, channels, reinit_filter=0)))) as direct:
+        for block, _ in pairwise(chain(direct, [None])):  # the block before a failure is cut short, and is held back
+            assert block is not None
+            yield block
+            done += 1
+        return
+    first = _uniform(clip, channels).output("pipe:", format="nut", acodec="pcm_f32le")
+    with closing(blocks(first, _gapless(ffmpeg.input("pipe:", format="nut")))) as relayed:
+        yield from islice(relayed, done, None)
+
+
+def _uniform(clip: Probe, channels: int, **input_options: int) -> Any:
+    """The sound at our rate and in these channels, on the clip's clock plus the lead."""
+    stream = source(clip, **input_options)[str(clip.audio_stream)]
+    if clip.channels > _MAX_KNOWN_CHANNELS:
+        stream = stream.filter("pan", "mono|c0<" + "+".join(f"c{index}" for index in range(clip.channels)))
+    # Channels are averaged instead of added, and a mono stretch of a stereo recording keeps its level.
+    mixing = {"rematrix_maxval": 1} | ({"rematrix_volume": -1} if channels == 2 else {})
+    return (
+        stream.filter("asetpts", f"PTS-({clip.origin_seconds - LEAD_SECONDS})/TB")
+        .filter("aresample", SAMPLE_RATE, **mixing)
+        .filter("aformat", sample_fmts="flt", channel_layouts="stereo" if channels == 2 else "mono")
+    )
+
+
+def _gapless(stream: Any) -> Any:
+    """With silence for a late start and for any gap."""
+    on_time = stream.filter("asetpts", f"PTS-{LEAD_SECONDS}/TB")
+    return on_time.filter("aresample", first_pts=0, **{"async": 1}).output("pipe:", format="f32le")

@@ -2,6 +2,9 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +13,7 @@ from transformers import Cache, PreTrainedConfig, PreTrainedModel
 
 from pipeline.data.errors import UserError
 from pipeline.data.hub import Source
+from pipeline.data.packed_weights import is_linear
 from pipeline.models.packing import Batch
 from pipeline.models.settings import TrainSettings
 from pipeline.models.video_embedder import VideoEmbedder
@@ -25,6 +29,7 @@ class DialogueNetwork(nn.Module, ABC):
     def __init__(self, backbone: PreTrainedModel) -> None:
         super().__init__()
         self.backbone = backbone
+        self._arithmetic: Callable[[], AbstractContextManager[object]] = nullcontext
         arguments = inspect.signature(self.decoder.forward).parameters
         self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed within 5.x
 
@@ -47,13 +52,17 @@ class DialogueNetwork(nn.Module, ABC):
 
     def forward(self, batch: Batch, cache: Cache | None = None) -> torch.Tensor:
         """Hidden states, [B, L, H]."""
-        output = self.decoder(
-            **self.decoder_inputs(batch, self.backbone.get_input_embeddings()(batch.tokens.clamp(min=0))),
-            attention_mask=torch.where(batch.visible[:, None], 0.0, -torch.inf),
-            use_cache=cache is not None,
-            **{self._cache_argument: cache},
-        )
+        inputs = self.decoder_inputs(batch, self.backbone.get_input_embeddings()(batch.tokens.clamp(min=0)))
+        inputs["attention_mask"] = torch.where(batch.visible[:, None], 0.0, -torch.inf)
+        with self._arithmetic():
+            output = self.decoder(**inputs, use_cache=cache is not None, **{self._cache_argument: cache})
         return output.last_hidden_state
+
+    def answer_in_bfloat16(self) -> None:
+        """A GPU's way: the decoder's linear layers take that type, and the sums between them stay float32."""
+        for layer in filter(is_linear, self.decoder.modules()):
+            layer.bfloat16()
+        self._arithmetic = partial(torch.autocast, self.device.type, torch.bfloat16)
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
         """With what Cohere, Granite and Gemma do after their output layer."""

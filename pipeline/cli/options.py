@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from pipeline.data.features import Precision
 from pipeline.extractors.registry import FEATURE_SETS
 from pipeline.workspace import DEFAULT_FOLDER
 
@@ -52,6 +53,7 @@ FEATURES = [
     option("window", int, "Frames in a window. Default: 16; for siglip, 30."),
     option("stride", int, "Frames from one window to the next. Default: the window."),
     option("fps", float, "Frames a second at which videos are sampled. Default: 25; for siglip, 10."),
+    option("precision", Precision, "auto: 16 bits where that is quicker, within 2% of float32. It is remembered."),
 ]
 EXECUTOR = [
     option("workers", int, "Decoder processes for each device. Default: its cores, at most 16.", min=1),
@@ -85,5 +87,6 @@ DECODING = [
     option("beams", int, "Default: 5."),
     option("max_tokens", int, "The longest answer. Default: 128; for the starter, 48."),
     option("length_bonus", float, "Beam search's bonus for each token. Default: 0.3."),
+    option("precision", Precision, "auto: bfloat16 where that is quicker. Default: float32; for the starter, auto."),
     seed,
 ]

@@ -14,7 +14,7 @@ from pipeline.data.errors import UserError
 from pipeline.data.features import Features
 from pipeline.data.texts import TextKind, TextTrack, joined
 from pipeline.data.timeline import Timeline, chosen_part, rows_during
-from pipeline.device import choose_device
+from pipeline.device import choose_device, torch_loading
 from pipeline.executors.executor import Executor
 from pipeline.extractors.siglip import has_text_side
 from pipeline.models.card import CARD_FILE, ModelCard
@@ -142,11 +142,17 @@ class Model:
         start: Time = None,
         end: Time = None,
         on_timeline: OnTimeline | None = None,
+        keeps_looks: bool = True,
     ) -> Conversation:
-        """`start` and `end` keep it to a part. The starter gives `on_timeline` the timeline as it fills."""
+        """`start` and `end` keep it to a part. The starter gives `on_timeline` the timeline as it fills.
+
+        With `keeps_looks` it stores the frames that it encodes, which pays only if the video is asked about again.
+        """
         if not self.folder:
-            stills = stills_of(_existing(video))
-            return self.starter.talk_about(self._hashed(video), stills, caption, (start, end), on_timeline)
+            with torch_loading():  # meanwhile the clip is probed, and weight files are fetched and hashed
+                stills, hashed = stills_of(_existing(video)), self._hashed(video)
+                starter, _ = self.starter, self.timelines.picture_set
+            return starter.talk_about(hashed, stills, caption, (start, end), on_timeline, keeps_looks)
         source = self.caption_source("given" if caption else None)
         if (start, end) != (None, None) and (self.card.reads_frames or not self.card.feature_set):
             raise UserError("This run reads no timed rows, so it takes no --start or --end. Try --run starter.")

@@ -1,16 +1,18 @@
 """The extract stage: tracks for every video that lacks them. `describe` is this stage with other tracks."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from pipeline import console
-from pipeline.catalogue.update import CatalogueUpdate, FoundVideos
+from pipeline.catalogue.update import CatalogueUpdate, FoundVideos, hashed_videos
 from pipeline.data.catalogue import Entry
-from pipeline.data.features import FeatureSet
+from pipeline.data.features import Features, FeatureSet
 from pipeline.extractors.registry import extractor_for, is_registered
-from pipeline.tracks.decoder_upgrade import upgraded
+from pipeline.tracks.decoder_upgrade import note_wrong_rows, upgraded
 from pipeline.tracks.extraction import Extraction
 from pipeline.workspace import exclusive
 
@@ -60,6 +62,16 @@ def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False
         finally:
             update.save()
     return Outcome(extraction.feature_set, entries, computed, update.failures)
+
+
+def features_of(paths: Sequence[Path], extraction: Extraction) -> list[Features]:
+    """Each file's rows, which are made if need be. The workspace's defaults stay as they are."""
+    workspace, feature_set = extraction.workspace, extraction.feature_set
+    assert feature_set
+    sources, store = hashed_videos(workspace, paths), workspace.store(feature_set)
+    note_wrong_rows(workspace, feature_set, sources)
+    extraction.require(sources)
+    return [replace(store.read(source.sha256), video=str(path)) for path, source in zip(paths, sources, strict=True)]
 
 
 def note_dropped_streams(extraction: Extraction) -> None:

@@ -14,14 +14,13 @@ from pipeline.catalogue.update import add_to_catalogue
 from pipeline.data.answers import answer_file_bytes, result_entries
 from pipeline.data.catalogue import Entry, HashedFile
 from pipeline.data.dialogues import Dialogue, every_turn, last_turns, read_dialogues, turns_to_answer
-from pipeline.data.errors import UserError
+from pipeline.data.errors import UnusableVideoError, UserError
 from pipeline.data.files import Document, key_of
 from pipeline.data.output_files import require_free, write_output
 from pipeline.data.spreadsheets import OFFICE_SUFFIXES
 from pipeline.device import choose_device
 from pipeline.models.card import WEIGHTS_FILE
 from pipeline.stages.chat import CaptionSource, Model
-from pipeline.stages.starter import stills_of
 from pipeline.tracks.choice import weight_finder
 from pipeline.training.dialogues import seen_in_training
 
@@ -127,7 +126,7 @@ def generate(
 
         files = {entry.content: entry.sources[0] for entry in videos.values()}
         if model.card.reads_frames and (causes := model.extract(list(files.values()))):
-            raise UserError(f"Cannot use {files[min(causes)].path}: {causes[min(causes)]}.")
+            raise UnusableVideoError(files[min(causes)].path, causes[min(causes)])
         if model.folder:
             require_fit(model.loaded, dialogues[len(done.answers) :], workspace, contents, answered_only=False)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
@@ -178,9 +177,10 @@ def _decoding_used(model: Model) -> dict[str, object]:
     """With the precision that this machine gives."""
     used = model.decoding.model_dump()
     if used["precision"] == "auto":
-        from pipeline.data.packed_weights import is_bfloat16_cpu
+        from pipeline.data.packed_weights import is_bfloat16_cpu, is_bfloat16_gpu
 
-        used["precision"] = "bfloat16" if is_bfloat16_cpu(choose_device(model.device)) else "float32"
+        device = choose_device(model.device)
+        used["precision"] = "bfloat16" if is_bfloat16_cpu(device) or is_bfloat16_gpu(device) else "float32"
     return used
 
 
@@ -209,9 +209,12 @@ def _answer_chunk(
 def _starter_answers(
     model: Model, dialogues: Sequence[Dialogue], videos: Sequence[HashedFile], source: CaptionSource
 ) -> list[str]:
+    from pipeline.models.timeline_chat.conversation import TimelineConversation
+
     answers = []
     for video, about_it in groupby(zip(videos, dialogues, strict=True), lambda pair: pair[0]):
-        chat = model.starter.talk_about(video, stills_of(Path(video.path)))
+        chat = model.talk_about(video, keeps_looks=False)
+        assert isinstance(chat, TimelineConversation)
         for _, dialogue in about_it:
             *chat.history, last = dialogue.turns
             chat.caption, options = dialogue.caption * (source != "none"), tuple(filter(None, last.options))

@@ -70,9 +70,7 @@ def open_index(timelines: Timelines, videos: Path | None) -> SearchIndex:
         if entry.path not in failures:
             by_content[entry.content].append((name, entry))
 
-    encoders = TextEncoders(
-        workspace, timelines.picture_set.streams["rgb"], timelines.weights, timelines.executor.device
-    )
+    encoders = timelines.encoders
     tables = _tables(timelines, encoders, {entry.content for entry in known.values()})
     indexed = {content for table in tables.values() for content in table.contents}
     if not (indexed & by_content.keys() or failures):

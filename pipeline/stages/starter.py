@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.data.catalogue import HashedFile
-from pipeline.data.errors import UserError
+from pipeline.data.errors import UnusableVideoError
+from pipeline.data.features import FRAMES
 from pipeline.data.ffmpeg_tools import require_ffmpeg
+from pipeline.data.files import key_of
+from pipeline.data.looks import Looks
 from pipeline.data.timeline import Timeline, chosen_part
 from pipeline.device import choose_device
 from pipeline.extractors.video.ffprobe import VideoError
 from pipeline.extractors.video.stills import Stills
 from pipeline.models.card import ModelCard
 from pipeline.models.settings import DecodeSettings
-from pipeline.tracks.encoders import TextEncoders
 from pipeline.tracks.timelines import Timelines
 
 if TYPE_CHECKING:
@@ -39,11 +41,6 @@ class Starter:
     device: str | None = None
 
     @cached_property
-    def encoders(self) -> TextEncoders:
-        timelines = self.timelines
-        return TextEncoders(timelines.workspace, timelines.picture_set.streams["rgb"], timelines.weights, self.device)
-
-    @cached_property
     def frame_count(self) -> int:
         return _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
 
@@ -53,6 +50,12 @@ class Starter:
 
         return FrameEncoder(*self.card.backbone, choose_device(self.device), self.decoding.precision == "float32")
 
+    @cached_property
+    def looks(self) -> Looks:
+        assert self.card.feature_set
+        key = key_of([self.card.feature_set.stream_key(FRAMES), self.decoding.precision, _SHORT_SIDE])
+        return Looks(self.timelines.workspace.features / f"looks-{key}")
+
     def talk_about(
         self,
         video: HashedFile,
@@ -60,6 +63,7 @@ class Starter:
         caption: str = "",
         part: tuple[Time, Time] = (None, None),
         on_timeline: Callable[[Timeline], object] | None = None,
+        keeps_looks: bool = True,
     ) -> "TimelineConversation":
         span = chosen_part(*part, stills.clip.duration_seconds)
         timeline = replace(self.timelines.of(video, on_timeline), has_sound=stills.clip.audio_stream is not None)
@@ -69,16 +73,21 @@ class Starter:
         from pipeline.models.timeline_chat.viewer import Viewer
 
         def frame_tokens(seconds: tuple[float, ...]) -> np.ndarray:
+            if (tokens := self.looks.get(video.sha256, seconds)) is not None:
+                return tokens
             try:
                 pictures = stills.pictures(seconds, _SHORT_SIDE)
             except VideoError as error:
-                raise UserError(f"Cannot use {video.path}: {error}.") from error
-            return self.frame_encoder.rows(pictures, stills.clip.duration_seconds)
+                raise UnusableVideoError(video.path, error) from error
+            tokens = self.frame_encoder.rows(pictures, stills.clip.duration_seconds)
+            if keeps_looks:
+                self.looks.add(video.sha256, seconds, tokens)
+            return tokens
 
-        index = TimelineIndex(timeline.during(span) if span else timeline, self.encoders)
+        index = TimelineIndex(timeline.during(span) if span else timeline, self.timelines.encoders)
         index.prepare()
         viewer = Viewer(self.load_model, frame_tokens, self.decoding, self.frame_count)
-        return TimelineConversation(index, self.encoders.classifier, viewer, caption=caption)
+        return TimelineConversation(index, self.timelines.encoders.classifier, viewer, caption=caption)
 
 
 def stills_of(video: Path) -> Stills:
@@ -89,4 +98,4 @@ def stills_of(video: Path) -> Stills:
         require_ffmpeg()
         raise
     except VideoError as error:
-        raise UserError(f"Cannot use {video}: {error}.") from error
+        raise UnusableVideoError(video, error) from error

@@ -8,7 +8,7 @@ from pipeline import console
 from pipeline.catalogue.update import catalogued
 from pipeline.data.answers import answer_file_bytes
 from pipeline.data.catalogue import HashedFile
-from pipeline.data.errors import UserError
+from pipeline.data.errors import UnusableVideoError, UserError
 from pipeline.data.files import Document, file_sha256, key_of
 from pipeline.data.output_files import is_stream, require_free, write_output
 from pipeline.stages.chat import Model
@@ -40,17 +40,16 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
         require_free(output, overwrite, lambda: file_sha256(output) == written.sha256)
 
     require_free_output()
-    new = {it.content: it.sources[0] for it in entries.values() if not (folder / f"{it.content}.json").exists()}
+    paths = {it.content: folder / f"{_name(model, it.content)}.json" for it in entries.values()}
+    new = {it.content: it.sources[0] for it in entries.values() if not paths[it.content].exists()}
     causes = model.extract(list(new.values()))
     with console.Meter("Answering", len(new)) as meter:
         for done, (content, video) in enumerate(new.items(), start=1):
             try:
                 if content not in causes:
-                    _ask(model, video, questions).write(folder / f"{content}.json")
-            except UserError as error:
-                if not str(error).startswith(f"Cannot use {video.path}: "):
-                    raise  # which would stop every other video too
-                causes[content] = str(error).removeprefix(f"Cannot use {video.path}: ").rstrip(".")
+                    _ask(model, video, questions).write(paths[content])
+            except UnusableVideoError as error:
+                causes[content] = error.cause
             meter.update(done, f"{done:,}/{len(new):,} videos")
 
     results = []
@@ -58,7 +57,7 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
         if entry.content in causes:
             failures[entry.path] = causes[entry.content]
             continue
-        stored = _VideoAnswers.read(folder / f"{entry.content}.json")
+        stored = _VideoAnswers.read(paths[entry.content])
         for turn, (question, answer, moments) in enumerate(zip(questions, stored.answers, stored.moments, strict=True)):
             dialog = [{"question": question, "answer": answer}]
             results.append({"image_id": name, "turn": turn, "dialog": dialog, "moments": moments})
@@ -70,8 +69,14 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
     return {"output": str(output), "answers": len(results), "model": model.name, "failures": failures}
 
 
+def _name(model: Model, content: str) -> str:
+    """The starter reads a video's captions, so its answers from before `describe` no longer hold."""
+    captions = None if model.folder else model.texts["caption"].read_any(content)
+    return f"{content}-{key_of([line.model_dump() for line in captions])}" if captions else content
+
+
 def _ask(model: Model, video: HashedFile, questions: Sequence[str]) -> _VideoAnswers:
-    chat, answers, moments = model.talk_about(video), [], []
+    chat, answers, moments = model.talk_about(video, keeps_looks=False), [], []
     for question in questions:
         chat.history.clear()
         answers.append(chat.ask(question))

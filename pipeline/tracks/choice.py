@@ -14,7 +14,7 @@ from pipeline.config import validated
 from pipeline.data import hub
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UserError
-from pipeline.data.features import DECODER_VERSION, FRAMES, FeatureSet, Stream, StreamSpec, Windowing
+from pipeline.data.features import DECODER_VERSION, FRAMES, FeatureSet, Precision, Stream, StreamSpec, Windowing
 from pipeline.data.texts import TextKind, TextTrack
 from pipeline.extractors.base import RowExtractor
 from pipeline.extractors.encoder import try_out
@@ -56,6 +56,7 @@ class FeatureOptions(BaseModel, frozen=True, extra="forbid"):
     window: int | None = None
     stride: int | None = None
     fps: float | None = None
+    precision: Precision | None = None  # no part of the set: rows of either precision can stand side by side
 
 
 def choose_features(workspace: Workspace, options: FeatureOptions) -> FeatureSet:
@@ -195,14 +196,19 @@ def weight_files(workspace: Workspace, spec: StreamSpec, folder: Path | None) ->
     )
 
 
-def remember_features(workspace: Workspace, feature_set: FeatureSet, weights: Path | None) -> None:
+def remember_features(
+    workspace: Workspace, feature_set: FeatureSet, weights: Path | None, precision: Precision = "auto"
+) -> None:
     workspace.store(feature_set).register()
     folders = workspace.memory.weights_folders
     if weights and str(weights) == PUBLISHED:
         folders.pop(feature_set.name, None)
     elif weights:
         folders[feature_set.name] = str(weights.absolute())
-    workspace.remember(feature_set=feature_set.key, weights_folders=folders)
+    exact = {*workspace.memory.float32_sets} - {feature_set.key} | (
+        {feature_set.key} if precision == "float32" else set()
+    )
+    workspace.remember(feature_set=feature_set.key, weights_folders=folders, float32_sets=sorted(exact))
 
 
 def _folder(workspace: Workspace, set_name: str, given: Path | None) -> Path | None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pipeline import console
 from pipeline.data.catalogue import HashedFile
-from pipeline.data.errors import UserError
-from pipeline.data.features import FeatureSet
+from pipeline.data.errors import UnusableVideoError
+from pipeline.data.features import FeatureSet, Precision
 from pipeline.data.ffmpeg_tools import require_ffmpeg
 from pipeline.data.store import FeatureStore, Track, TrackStore
 from pipeline.data.texts import TextTrack
@@ -24,7 +24,7 @@ from pipeline.extractors.video.messages import Failed, Progress
 from pipeline.extractors.video.windows import SCENES
 from pipeline.extras import require_extra
 from pipeline.tracks.captions import Captions
-from pipeline.tracks.choice import remember_features, weight_files
+from pipeline.tracks.choice import FeatureOptions, choose_features, remember_features, weight_files
 from pipeline.workspace import Workspace
 
 
@@ -38,11 +38,24 @@ class Extraction:
     weights: Path | None = None
     executor: Executor = field(default_factory=Executor)
     events: Mapping[str, tuple[Track, Extractor, list[Path]]] = field(default_factory=dict)  # with weight files
+    precision: Precision | None = None  # None: as the set was last extracted
+
+    @classmethod
+    def chosen(cls, workspace: Workspace, options: FeatureOptions, executor: Executor) -> "Extraction":
+        feature_set = choose_features(workspace, options)
+        return cls(workspace, feature_set, weights=options.weights, executor=executor, precision=options.precision)
+
+    @cached_property
+    def _precision(self) -> Precision:
+        was_float32 = self.feature_set and self.feature_set.key in self.workspace.memory.float32_sets
+        return self.precision or ("float32" if was_float32 else "auto")
 
     @cached_property
     def store(self) -> TrackStore:
         root = self.workspace.features.absolute()
-        rows: Mapping[str, Track] = FeatureStore(root, self.feature_set).tracks if self.feature_set else {}
+        rows: Mapping[str, Track] = {}
+        if self.feature_set:
+            rows = FeatureStore(root, self.feature_set, self._precision).tracks
         events = {name: track for name, (track, *_) in self.events.items()}
         return TrackStore(root, {**rows, **{track.kind: track for track in self.texts}, **events})
 
@@ -50,7 +63,9 @@ class Extraction:
     def _runner(self) -> Runner:
         windowing = (self.feature_set and self.feature_set.windowing) or SCENES
         device = self.executor.device and self.executor.device.partition(",")[0].strip()
-        return Runner(windowing, partial(choose_device, device), decoders=self.executor.decoders)
+        return Runner(
+            windowing, partial(choose_device, device), decoders=self.executor.decoders, precision=self._precision
+        )
 
     def runner(self, names: Iterable[str]) -> Runner:
         """With the extractors of these tracks, and their weights."""
@@ -58,10 +73,14 @@ class Extraction:
             self._runner.extractors[name] = self._extractor(name)
         return self._runner
 
+    def unload(self) -> None:
+        """Frees the networks. They are loaded again if need be."""
+        self._runner.models.clear()
+
     def require(self, sources: Iterable[HashedFile]) -> None:
         """A video that fails is refused, once the others are stored."""
         if failures := [(source, cause) for source, cause in self.run(sources) if cause]:
-            raise UserError(f"Cannot use {failures[0][0].path}: {failures[0][1]}.")
+            raise UnusableVideoError(failures[0][0].path, failures[0][1])
 
     def failures(self, sources: Iterable[HashedFile]) -> dict[str, str]:
         """Runs it, and returns by content why any video failed."""
@@ -76,7 +95,8 @@ class Extraction:
         require_ffmpeg()
         writer = TrackWriter(self.store, self.runner(name for names in missing.values() for name in names))
         parts = [*([self.feature_set.describe()] if self.feature_set else []), *(f"{t.kind}s" for t in self.texts)]
-        console.note(f"Extracting {' and '.join([*parts, *self.events])} from {console.count(len(sources), 'video')}.")
+        subject = " and ".join([*parts, *self.events]) + " in float32" * (self._precision == "float32")
+        console.note(f"Extracting {subject} from {console.count(len(sources), 'video')}.")
         done, done_seconds = 0, 0.0
         under_way: dict[int, Progress] = {}
         messages = self.executor.run(writer, sources)
@@ -97,7 +117,7 @@ class Extraction:
     def remember(self, folder: Path) -> None:
         """Make these tracks, and the videos' folder, the workspace's defaults."""
         if self.feature_set and not self.feature_set.frame_tokens:
-            remember_features(self.workspace, self.feature_set, self.weights)
+            remember_features(self.workspace, self.feature_set, self.weights, self._precision)
             self.workspace.remember_videos(folder)
         for track in self.texts:
             track.register()

@@ -18,6 +18,7 @@ from pipeline.executors.executor import Executor
 from pipeline.extractors.screen_text import ScreenText, has_tesseract
 from pipeline.extractors.sounds import YAMNET, SoundEvents
 from pipeline.tracks.choice import FeatureOptions, choose_features, weight_finder
+from pipeline.tracks.encoders import TextEncoders
 from pipeline.tracks.extraction import Extraction
 from pipeline.workspace import Workspace
 
@@ -36,6 +37,10 @@ class Timelines:
     def picture_set(self) -> FeatureSet:
         options = FeatureOptions(features="siglip", streams=["rgb"], fps=1, window=ROW_SECONDS, weights=self.weights)
         return choose_features(self.workspace, options)
+
+    @cached_property
+    def encoders(self) -> TextEncoders:
+        return TextEncoders(self.workspace, self.picture_set.streams["rgb"], self.weights, self.executor.device)
 
     @cached_property
     def sound_track(self) -> EventTrack:
@@ -71,6 +76,11 @@ class Timelines:
         causes = self.looking.failures(videos)
         return causes | self.listening.failures(video for video in videos if video.sha256 not in causes)
 
+    def unload(self) -> None:
+        for extraction in vars(self).values():  # only the passes that have been set up
+            if isinstance(extraction, Extraction):
+                extraction.unload()
+
     def read(self, content: str) -> Timeline:
         transcript = self.texts["transcript"]
         return Timeline(
@@ -88,7 +98,7 @@ class Timelines:
 
     def _sound_model(self) -> Path | None:
         has_failed = time.time() - self.workspace.memory.sound_model_failed_at < _RETRY_SECONDS
-        stays_offline = has_failed or bool(os.environ.get("HF_HUB_OFFLINE", "").strip("0"))
+        stays_offline = has_failed or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
         with weight_finder(self.workspace) as finder:
             if stays_offline:
                 file = finder.find_here(YAMNET, self.weights, YAMNET.sha256)

@@ -1,5 +1,6 @@
 """What a GPU does differently, tried on the CPU: mixed batches, flow on the device, half precision, little memory."""
 
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ from pipeline.extractors.base import RowExtractor
 from pipeline.extractors.flow.dis import PooledFlow
 from pipeline.extractors.flow.pairs import PairCache
 from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d
-from pipeline.extractors.runner import Runner
+from pipeline.extractors.runner import Runner, _Batches
 from pipeline.extractors.video.messages import Extracted, Failed, Progress
 from tests.media import write_clock_clip
 
@@ -62,8 +63,23 @@ def test_flow_on_the_device_takes_any_sizes_and_computes_each_pair_once():
     network = SimpleNamespace(estimator=estimator, pairs=PairCache())
     DeviceTvl1I3d().to_device(network, [wide[:4], tall[:4], wide[1:5]], CPU)
     later = DeviceTvl1I3d().to_device(network, [wide[2:6], tall[[3, 4, 4, 4]]], CPU)
-    assert estimator.sizes == [3, 3, 1, 1, 1]
+    assert estimator.sizes == [4, 3, 1, 1]
     assert (20 * later[:, :, 0, 0]).round().tolist() == [[[2, 3], [3, 4], [4, 5]], [[3, 4], [0, 0], [0, 0]]]
+
+
+def test_on_a_gpu_windows_arrive_while_a_batch_runs_and_a_failed_video_leaves_no_rows():
+    may_end = Event()
+    extractor = SimpleNamespace(gpu_batch=2, takes_arrays=False, begin=lambda model: [])
+    extractor.compute = lambda model, windows: may_end.wait(60) and windows
+    batches = _Batches(extractor, None, on_cpu=False)
+    for job, window in [(0, "a"), (1, "b"), (0, "c")]:
+        batches.add(job, window, is_last=False)
+    assert not batches.results and batches.has_pending(1)
+    batches.drop(1)
+    may_end.set()
+    batches.run(batches.waiting)
+    batches.collect()
+    assert batches.results == {0: ["a", "c"]} and not batches.has_pending(0)
 
 
 def test_a_batch_that_does_not_fit_is_halved_until_it_does():

@@ -3,13 +3,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-import torch
 
 from pipeline.data.features import Windowing
 from pipeline.extractors.flow import tvl1
 from pipeline.extractors.flow.dis import DIRECTIONS, PooledFlow, coarse_flow, direction_histogram
 from pipeline.extractors.flow.pairs import PairCache
-from pipeline.extractors.flow.tvl1_torch import TVL1, median_filtered
 from pipeline.extractors.registry import BUILT_IN
 from pipeline.extractors.video.windows import Window
 from tests.media import sliding_texture
@@ -51,21 +49,6 @@ def test_tvl1_is_opencvs_up_to_the_edges(width, monkeypatch):
     texture, wanted = stored[f"picture_{width}"], stored[f"flow_{width}"]
     pair = texture, np.roll(texture, (1, -2), (0, 1))
     assert np.abs(tvl1.tvl1_flow(*pair) - wanted).max() < 0.005
-
-
-@pytest.mark.parametrize("size", [(87, 64), (64, 85)])
-def test_batched_tvl1_is_the_compiled_one_for_pairs_that_converge_at_different_times(size, monkeypatch):
-    monkeypatch.setattr(tvl1, "LEVELS", 2)
-    monkeypatch.setattr(tvl1, "WARPS", 2)
-    pairs = np.stack([sliding_texture(2, shift, size) for shift in [(0, 1), (0, 0), (2, -3), (1, 0)]])
-    flows = TVL1()(*torch.from_numpy(pairs).unbind(1)).numpy()
-    errors = np.abs(flows - [tvl1.tvl1_flow(*pair) for pair in pairs])
-    assert errors.mean(axis=(1, 2, 3)).max() < 1e-3
-
-
-def test_the_median_from_minima_and_maxima_is_opencvs():
-    picture = np.random.default_rng(0).random((300, 301), np.float32)
-    assert np.array_equal(median_filtered(torch.from_numpy(picture)[None, None])[0, 0], cv2.medianBlur(picture, 5))
 
 
 @pytest.mark.parametrize("name", ["tvl1-i3d", "dis-i3d"])

@@ -11,11 +11,12 @@ from torchvision.models.video import R3D_18_Weights
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import Windowing
+from pipeline.data.packed_weights import is_bfloat16_cpu
 from pipeline.extractors import vggish
 from pipeline.extractors.flow.tvl1 import tvl1_flow
 from pipeline.extractors.i3d import network as i3d
 from pipeline.extractors.i3d.fast import FastI3D
-from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d, scaled_crop
+from pipeline.extractors.i3d.streams import RgbI3d, scaled_crop
 from pipeline.extractors.registry import BUILT_IN
 from pipeline.extractors.video.clip import sliding_windows
 from pipeline.extractors.video.probe import probe
@@ -46,12 +47,13 @@ def test_tvl1_gives_the_golden_flow(shared):
     assert np.linalg.norm(flows - golden["flow"], axis=-1).mean() < 0.01
 
 
-def test_the_gpus_way_to_the_flow_row_gives_the_golden_one(shared, paper_weights):
-    golden = np.load(shared / "golden/i3d_flow.npz")
-    ours = DeviceTvl1I3d().load([paper_weights / "flow_imagenet.pt"], torch.device("cpu"))
-    assert relative_error(ours.rows([golden["grey"]])[0], golden["row"]) < 1e-3
-    flows = 20 * ours.extractor.to_device(ours.network, [golden["grey"]], ours.device)[0].numpy()
-    assert np.linalg.norm(flows - golden["flow"][:, 16:240, 58:282], axis=-1).mean() < 0.02
+@pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
+def test_i3d_in_bfloat16_stays_near_the_golden_row(shared, paper_weights):
+    golden, extractor = np.load(shared / "golden/i3d_rgb.npz"), RgbI3d()
+    extractor.may_round = True
+    model = extractor.load([paper_weights / "rgb_imagenet.pt"], torch.device("cpu"))
+    assert 1e-3 < relative_error(model.rows([golden["frames"]])[0], golden["row"]) < 0.012
+    assert not model.is_exact
 
 
 @pytest.mark.parametrize("frames", [1, 5, 18, 32])
@@ -119,3 +121,19 @@ def test_the_light_sound_rows_are_those_of_transformers_own_front_end_and_encode
     mel = transformers.WhisperFeatureExtractor()(patches, sampling_rate=16_000, padding="longest", return_tensors="pt")
     wanted = encoder(mel.input_features).last_hidden_state.mean(dim=1).detach().numpy()
     assert relative_error(extractor.load([path], torch.device("cpu")).rows(list(patches[:, None])), wanted) < 1e-4
+
+
+@torch.no_grad()
+def test_the_light_picture_rows_are_those_of_transformers_own_dinov2(shared):
+    import transformers
+
+    from pipeline.extractors.dinov2 import DEVIATION, EARLY_LAYER, MEAN, SIDE
+    from pipeline.extractors.weights import WeightFinder
+
+    extractor, pictures = BUILT_IN["dinov2"](), np.load(shared / "golden/i3d_rgb.npz")["frames"][::8, :SIDE, :SIDE]
+    path = Path(WeightFinder({}, None).find(extractor.weights[0], None).path)
+    values = torch.from_numpy((pictures / 255 - MEAN) / DEVIATION).float().movedim(-1, 1)
+    output = transformers.Dinov2Model.from_pretrained(path.parent)(values, output_hidden_states=True)
+    early = torch.nn.functional.layer_norm(output.hidden_states[EARLY_LAYER][:, 0], [384])
+    wanted = torch.cat([output.pooler_output, early], dim=1).numpy()
+    assert relative_error(extractor.load([path], torch.device("cpu")).rows(list(pictures)), wanted) < 1e-4

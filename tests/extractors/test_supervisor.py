@@ -103,7 +103,7 @@ def test_a_decoder_that_crashes_or_hangs_costs_one_video(decoders, clock_clip, t
 def test_a_decoder_that_dies_within_a_message_costs_one_video(clock_clip):
     class Large(Dinov2):
         def prepare(self, window):
-            return np.zeros(1 << 20)
+            return bytes(1 << 23)
 
     before, endings = set(psutil.Process().children()), []
     for index, message in decode_all([Job(clock_clip, Windowing(), {"rgb": Large()})] * 2, decoders=1):
@@ -112,6 +112,43 @@ def test_a_decoder_that_dies_within_a_message_costs_one_video(clock_clip):
             (set(psutil.Process().children()) - before).pop().kill()
         endings += [] if isinstance(message, Progress) else [type(message)]
     assert endings == [Failed, Decoded]
+
+
+def test_arrays_of_any_size_arrive_whole_even_if_the_extractor_uses_them_again(clock_clip):
+    class Reusing(Dinov2):
+        def prepare(self, window):
+            sizes = [10, 1 << 20, 1 << 20] + [70 << 20] * (
+                window.first_frame == 16
+            )  # the last is over the shared memory
+            self.arrays = getattr(self, "arrays", {})
+            for index, size in enumerate(sizes):
+                self.arrays.setdefault(index, np.empty(size, np.uint8)).fill(window.first_frame + index)
+            return [self.arrays[index] for index in range(len(sizes))]
+
+    *windows, _ = (message for _, message in decode_all([Job(clock_clip, Windowing(), {"rgb": Reusing()})]))
+    assert [len(window.inputs["rgb"]) for window in windows] == [3, 4, 3, 3, 3, 3, 3]
+    for first, window in zip(range(0, 100, 16), windows, strict=True):
+        assert all(
+            (array == first + at).all() and array.flags.writeable for at, array in enumerate(window.inputs["rgb"])
+        )
+
+
+def test_idle_decoders_take_the_next_videos_and_a_dead_one_costs_none(clock_clip):
+    class ProcessId(Dinov2):
+        def prepare(self, window):
+            return os.getpid()
+
+    def decoder_of_a_run():
+        (_, first), *_, (_, last) = decode_all([Job(clock_clip, Windowing(), {"rgb": ProcessId()})], idle=idle)
+        assert isinstance(last, Decoded)
+        return first.inputs["rgb"]
+
+    idle = []
+    assert (kept := decoder_of_a_run()) == decoder_of_a_run()
+    idle[0].process.kill()
+    idle[0].process.wait()
+    assert decoder_of_a_run() != kept
+    idle.pop().stop()
 
 
 def test_the_built_in_extractors_prepare_their_inputs_without_torch(clock_clip):

@@ -3,7 +3,9 @@ import torch
 
 from pipeline.api import load_model
 from pipeline.data.packed_weights import is_bfloat16_cpu
+from pipeline.models.decoding import decode, next_token_scores
 from pipeline.models.packing import collate, merge
+from pipeline.models.settings import DecodeSettings
 
 
 @pytest.fixture
@@ -33,3 +35,13 @@ def test_auto_precision_moves_the_logits_a_little_and_does_not_round_them(logits
 def test_without_bfloat16_instructions_auto_precision_is_float32(logits, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     assert torch.equal(logits(precision="auto"), logits())
+
+
+@torch.inference_mode()
+def test_a_gpus_way_to_answer_in_bfloat16_moves_the_likelihoods_a_little(make_model, family, make_rows):
+    model, rows = make_model(**family), make_rows(6)
+    [prompt] = merge([model.builder.prompt(len(rows), "a shape", [], "what ?")], rows)
+    exact = next_token_scores(model.network.eval(), prompt)
+    model.network.answer_in_bfloat16()
+    assert 0 < (next_token_scores(model.network, prompt) - exact).std() / exact.std() < 0.03
+    assert decode(model.network, [prompt], model.builder.eos, DecodeSettings(max_tokens=3))[0].tokens

@@ -12,7 +12,6 @@ import torch
 from pipeline.extractors import vggish
 from pipeline.extractors.flow.pairs import PairCache
 from pipeline.extractors.flow.tvl1 import tvl1_flow
-from pipeline.extractors.flow.tvl1_torch import TVL1
 from pipeline.extractors.i3d import network as i3d
 from pipeline.extractors.i3d.streams import DeviceTvl1I3d, DisI3d, RgbI3d, scaled_crop
 from tests.media import sliding_texture
@@ -36,7 +35,9 @@ def test_rows_are_the_cpus(extractor, tmp_path):
             torch.nn.init.kaiming_normal_(value)  # or the input fades away from layer to layer
     torch.save(state, tmp_path / "weights.pt")
     windows = [make_window(np.random.default_rng(seed)) for seed in range(3)]
-    cpu, gpu = (extractor().load([tmp_path / "weights.pt"], torch.device(d)) for d in ("cpu", "cuda"))
+    cpu, rounding = extractor().load([tmp_path / "weights.pt"], torch.device("cpu")), extractor()
+    rounding.may_round = True
+    gpu = rounding.load([tmp_path / "weights.pt"], torch.device("cuda"))
     wanted = cpu.rows(windows)
     assert np.linalg.norm(wanted[0] - wanted[1]) > 1e-3 * np.linalg.norm(wanted[0]), "the rows ignore their input"
     exact = gpu.rows(windows)  # the first batch is float32, and decides whether the next is half precision
@@ -51,7 +52,7 @@ def test_rows_are_the_cpus(extractor, tmp_path):
 def test_flow_is_the_cpus():
     windows = [sliding_texture(3, (1, -2)), sliding_texture(3, (0, 3), size=(256, 455))]
     wanted = [[scaled_crop(tvl1_flow(*pair)) for pair in pairwise(frames)] for frames in windows]
-    network = SimpleNamespace(estimator=TVL1(), pairs=PairCache())
+    network = SimpleNamespace(estimator=DeviceTvl1I3d().load_estimator([]), pairs=PairCache())
     flows = DeviceTvl1I3d().to_device(network, windows, torch.device("cuda")).cpu().numpy()
     assert 20 * np.linalg.norm(flows - wanted, axis=-1).mean() < 0.05
 
@@ -66,3 +67,8 @@ def test_mixed_precision_learns_the_video_and_the_model_answers_alike_on_a_cpu(i
         answers[device] = [entry["dialog"][-1]["answer"] for entry in json.loads(output.read_text())["dialogs"]]
     assert answers["cuda"] == answers["cpu"]
     assert corpus.accuracy(answers["cuda"]) >= 0.9
+    output = tmp_path / "bfloat16.json"
+    imported("generate", "--dialogs", corpus.folder / "questions.json", "--output", output, "--precision", "auto")
+    assert (
+        corpus.accuracy([entry["dialog"][-1]["answer"] for entry in json.loads(output.read_text())["dialogs"]]) >= 0.9
+    )

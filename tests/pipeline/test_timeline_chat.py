@@ -216,5 +216,5 @@ def test_a_trained_run_reads_the_rows_that_a_question_is_about(cli, videos, tiny
 
 def test_the_kept_everyday_vectors_are_those_of_the_things(model):
     for place in (0, 500, -1):
-        vector = model.starter.encoders.picture_vector(everyday.things()[place])
+        vector = model.timelines.encoders.picture_vector(everyday.things()[place])
         assert np.linalg.norm(vector - everyday.vectors()[place]) < 2e-3, "run scripts/precompute everyday"

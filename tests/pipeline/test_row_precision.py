@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+
+from pipeline.api import extract_features
+from pipeline.data.packed_weights import is_bfloat16_cpu
+
+needs_bfloat16 = pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("features", ["light", "siglip"])
+def test_default_rows_lie_within_two_hundredths_of_float32s_which_then_replace_them(features, shared, tmp_path):
+    def rows(**options):
+        clip = shared / "clips/v_CricketShot_g04_c01.avi"
+        found = extract_features(clip, features, streams="rgb,audio", work=tmp_path, device="cpu", **options).rows
+        return np.split(found, [768], axis=1)
+
+    quick, exact, later = rows(), rows(precision="float32"), rows()
+    for ours, wanted, kept in zip(quick, exact, later, strict=True):
+        errors = np.linalg.norm(ours - wanted, axis=1) / np.linalg.norm(wanted, axis=1)
+        assert errors.min() > 1e-4 and errors.max() < 0.02
+        assert np.array_equal(kept, wanted)
+
+
+@needs_bfloat16
+def test_a_set_keeps_to_float32_for_later_videos_until_told_otherwise(cli, shared):
+    def computed(clip, *flags):
+        options = ["--features", "light", "--streams", "audio", "--device", "cpu", *flags]
+        return cli.json("extract", "--videos", clip, *options)["computed"]
+
+    first, second, third = sorted((shared / "clips").iterdir())
+    exact = "--precision", "float32"
+    assert [computed(first, *exact), computed(second), computed(second, *exact)] == [1, 1, 0]
+    assert [computed(third, "--precision", "auto"), computed(first), computed(third, *exact)] == [1, 0, 1]
+
+
+def test_without_bfloat16_instructions_the_default_rows_are_float32s(cli, clock_clip, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    command = ["extract", "--videos", clock_clip, "--features", "light", "--streams", "audio", "--device", "cpu"]
+    cli(*command)
+    assert cli.json(*command, "--precision", "float32")["reused"] == 1
