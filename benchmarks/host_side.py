@@ -1,6 +1,6 @@
 """What a host can feed a GPU with the paper set: `extract` from files to stored rows, with networks that take no time.
 
-Windows are decoded, sent, batched and stacked as for a GPU. Their upload goes to torch's meta device, which holds no data.
+Windows are decoded, sent, batched and stacked as for a GPU. They are uploaded to the meta device, which holds no data.
 """
 
 import os
@@ -57,8 +57,6 @@ if __name__ == "__main__":
         seconds, used = time.perf_counter() - started, np.subtract(os.times(), before)
         video_seconds = sum(features.times_seconds[-1, 1] for features in api.open_features(work=work).values())
     own, frames = used[:2].sum(), video_seconds * Windowing().fps
-    print(
-        f"{video_seconds:.0f} s of video in {seconds:.1f} s: {frames / used[:4].sum():.0f} frames a second for each core"
-    )
+    print(f"{video_seconds:.0f} s of video in {seconds:.1f} s: {frames / used[:4].sum():.0f} frames a second a core")
     print(f"{TARGET}x real time needs {TARGET * used[:4].sum() / video_seconds:.1f} cores", end=", ")
     print(f"of which the process that feeds the GPU takes {TARGET * own / video_seconds:.1f}")

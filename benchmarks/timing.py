@@ -32,7 +32,8 @@ def seconds_and_gigabytes(*words):
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-        time.sleep(0.05)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.2)  # a look at the memory takes a little of the processor
     if process.returncode:
         sys.exit(process.returncode)
     return time.perf_counter() - started, peak / 1e9

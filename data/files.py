@@ -19,6 +19,7 @@ from pipeline.data.errors import UserError, first_problem
 
 FORMAT_VERSION = 1
 MAX_TEXT_FILE_MB = 500
+_HASHED_BLOCK_BYTES = 64 << 20
 _PARTIAL = ".partial-"
 REMAKE = "Restore it, or delete it so that it is made again; then run the command again."
 
@@ -96,8 +97,12 @@ def lines_of(text: str) -> Iterator[str]:
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """`hashlib.file_digest` reads small blocks, and in a thread it would wait for the interpreter's lock after each."""
+    digest, block = hashlib.sha256(), memoryview(bytearray(min(path.stat().st_size + 1, _HASHED_BLOCK_BYTES)))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(block):
+            digest.update(block[:count])
+    return digest.hexdigest()
 
 
 def key_of(value: Any) -> str:

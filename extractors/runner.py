@@ -88,6 +88,7 @@ class Runner:
     cores: int | None = None  # None: the whole machine's
     models: dict[str, Any] = field(default_factory=dict)
     precision: Precision = "auto"
+    may_use_gpu: bool = True
     idle_decoders: list[Worker] | None = None  # a list, if they are to be kept from one run to the next
 
     def run(
@@ -122,7 +123,7 @@ class Runner:
                     yield job, _finish(job, {name: batches[name] for name in jobs[job].extractors}, decoded.pop(job))
 
     def _variant_for_device(self, extractor: Extractor) -> Extractor:
-        variant = extractor.gpu_variant
+        variant = extractor.gpu_variant if self.may_use_gpu else None
         is_better = variant and self.device().type == "cuda" and variant.runs_on(self.device())
         chosen = copy.copy(variant if variant and is_better else extractor)
         chosen.may_round = self.precision == "auto"

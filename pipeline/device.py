@@ -1,10 +1,10 @@
 """The `--device` option. Importing this does not load torch."""
 
+import ctypes
+import sys
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from importlib import import_module
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline import console
@@ -19,15 +19,6 @@ TORCH_ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",  # or idle threads would spin on the cores that the decoder processes need
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors spare a seventh of I3D's time in page faults
 }
-
-
-@contextmanager
-def torch_loading() -> Iterator[None]:
-    """Imports torch on another core. The work inside must not use torch, which is only half there."""
-    with ThreadPoolExecutor(1) as thread:
-        loaded = thread.submit(import_module, "torch")
-        yield
-        loaded.result()
 
 
 def choose_device(name: str | None) -> "torch.device":
@@ -51,11 +42,22 @@ def all_devices(names: str | None) -> list[str | None]:
     """Those of a list such as `cuda:0,cuda:2`; by default, and for `cuda`, every GPU."""
     if names not in (None, "cuda"):
         return [name.strip() for name in str(names).split(",")]
+    if not may_use_gpu(names):
+        return [names]
     import torch
 
     if not (torch.cuda.is_available() if names else _has_working_gpu()):
         return [names]
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
+def may_use_gpu(name: str | None) -> bool:
+    """False if that is plain without loading torch, so that decoding can begin at once."""
+    if name or "torch" in sys.modules or Path("/dev/kfd").exists():  # the last is AMD's driver
+        return name != "cpu"
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return False
 
 
 def _has_working_gpu() -> bool:

@@ -9,6 +9,7 @@ import cv2
 import numba
 import numpy as np
 
+from pipeline.extractors.flow.median import median_filter
 from pipeline.extractors.flow.tvl1_constants import (
     BICUBIC_SHARPNESS,
     FLAT_SLOPE,
@@ -16,7 +17,6 @@ from pipeline.extractors.flow.tvl1_constants import (
     LAMBDA,
     LEVEL_RATIO,
     LEVELS,
-    MEDIAN_SIDE,
     ROUNDS,
     TAU,
     THETA,
@@ -28,7 +28,7 @@ _COUPLING, _MAX_PULL, _DUAL_STEP = np.float32(THETA), np.float32(LAMBDA * THETA)
 _ZERO, _ONE, _SHARPNESS, _FLAT = np.float32(0), np.float32(1), np.float32(BICUBIC_SHARPNESS), np.float32(FLAT_SLOPE)
 _BORDER = 4  # of zeros, which holds all of a bicubic patch that lies outside the picture
 _LAYERS = 4  # the picture, its two slopes, and a filler that makes them one short vector
-_BAND_ROWS = 16  # that the primal and the dual step share while they are in the cache
+_VECTOR = 16  # values in a cache line, and in the widest vector
 
 numba.config.SLP_VECTORIZE = 1  # which treats a pixel's layers as one vector, and makes the warp three times as fast
 _kernel = numba.njit(nogil=True, fastmath=True, error_model="numpy", cache=True)
@@ -60,24 +60,34 @@ def _refined(source: np.ndarray, target: np.ndarray, start: list[np.ndarray]) ->
     slopes = [cv2.Sobel(target, -1, dx, 1 - dx, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE) for dx in (1, 0)]
     merged = cv2.merge([target, *slopes, target])
     layers = cv2.copyMakeBorder(merged, _BORDER, _BORDER, _BORDER, _BORDER, cv2.BORDER_CONSTANT).ravel()
-    terms = np.empty((4, source.size), np.float32)
-    dual = np.zeros((2, 2, width + source.size), np.float32)  # with a row of zeros before it
-    # The median filter writes from one into the other. The last pixel's right neighbour must be readable.
-    flow, spare = np.zeros((2, 2, source.size + 1), np.float32)
+    lead = _whole_vectors(width + 1)  # zeros before the dual, for the row above the picture
+    planes = _aligned_zeros(12, lead + source.size)
+    terms, dual, flow, spare = planes[:4], planes[4:8], planes[8:10], planes[10:]
 
     def pictures(flat: np.ndarray) -> list[np.ndarray]:
-        return [part[:-1].reshape(height, width) for part in flat]
+        return [part[: source.size].reshape(height, width) for part in flat]
 
-    flow[:, :-1] = [part.ravel() for part in start]
+    flow[:, : source.size] = [part.ravel() for part in start]
     for _ in range(WARPS):
         _linearise(source, layers, flow, terms)
         for _ in range(ROUNDS):
             for part, filtered in zip(pictures(flow), pictures(spare), strict=True):
-                cv2.medianBlur(part, MEDIAN_SIDE, filtered)
+                median_filter(part, filtered)
             flow, spare = spare, flow
-            if _iterate(terms, flow, dual, width):
+            if _iterate(terms, flow, dual, source.size, width, lead):
                 break
     return pictures(flow)
+
+
+def _whole_vectors(count: int) -> int:
+    return -(-count // _VECTOR) * _VECTOR
+
+
+def _aligned_zeros(count: int, length: int) -> np.ndarray:
+    """float32 [count, at least `length`]. Each row starts a cache line, or every vector would lie across two."""
+    memory = np.zeros(count * _whole_vectors(length) + _VECTOR, np.float32)
+    skipped = -memory.ctypes.data // memory.itemsize % _VECTOR
+    return memory[skipped : skipped - _VECTOR].reshape(count, -1)
 
 
 @_kernel
@@ -134,32 +144,37 @@ def _interpolate(
 
 
 @_kernel
-def _iterate(terms: np.ndarray, flow: np.ndarray, dual: np.ndarray, width: int) -> bool:
-    """One round. Returns whether it converged."""
-    size, band = terms.shape[1], _BAND_ROWS * width
-    rates = np.full(band, _DUAL_STEP)
+def _iterate(terms: np.ndarray, flow: np.ndarray, dual: np.ndarray, size: int, width: int, lead: int) -> bool:
+    """One round. Returns whether it converged. `dual` has across and down for each part of the flow."""
+    band = _VECTOR * width  # the primal and the dual step share these rows while they are in the cache
+    rates = np.full(band + lead + width, _DUAL_STEP)
     rates[width - 1 :: width] = 0  # nothing lies beyond the last column, so the slope across it is zero
     for _ in range(ITERATIONS):
-        change = _ZERO
+        change, ascended = _ZERO, 0
         for first in range(0, size, band):
             end = min(size, first + band)
-            change += _descend(terms, flow, dual, first, end, width)
-            _ascend(flow, dual, rates, max(0, first - width), end - width, width, width)  # rows with a row below
-        _ascend(flow, dual, rates, size - width, size, width, 0)
+            change += _descend(terms, flow, dual, first, end, width, lead)
+            ready = end - (width if end == size else lead)  # the pixels up to here have a new neighbour below
+            _ascend(flow, dual, rates[ascended % width :], ascended, ready, width, lead)
+            ascended = ready
+        _ascend(flow, dual, rates, ascended, size, 0, lead)
         if change <= TOLERANCE_PIXELS**2 * size:
             return True
     return False
 
 
 @_kernel
-def _descend(terms: np.ndarray, flow: np.ndarray, dual: np.ndarray, first: int, end: int, width: int) -> np.float32:
-    """The primal step for some rows. Returns the sum of its squares."""
-    change, one, row = _ZERO, np.uint64(1), np.uint64(width)
+def _descend(
+    terms: np.ndarray, flow: np.ndarray, dual: np.ndarray, first: int, end: int, width: int, lead: int
+) -> np.float32:
+    """The primal step for some pixels. Returns the sum of its squares."""
+    change = _ZERO
     for at in range(np.uint64(first), np.uint64(end)):
-        dx, dy, u, v, here = terms[0, at], terms[1, at], flow[0, at], flow[1, at], at + row
+        here, left, above = at + np.uint64(lead), at + np.uint64(lead - 1), at + np.uint64(lead - width)
+        dx, dy, u, v = terms[0, at], terms[1, at], flow[0, at], flow[1, at]
         pull = min(max(-(terms[2, at] + dx * u + dy * v) * terms[3, at], -_MAX_PULL), _MAX_PULL)
-        du = pull * dx + _COUPLING * (dual[0, 0, here] - dual[0, 0, here - one] + dual[0, 1, here] - dual[0, 1, at])
-        dv = pull * dy + _COUPLING * (dual[1, 0, here] - dual[1, 0, here - one] + dual[1, 1, here] - dual[1, 1, at])
+        du = pull * dx + _COUPLING * (dual[0, here] - dual[0, left] + dual[1, here] - dual[1, above])
+        dv = pull * dy + _COUPLING * (dual[2, here] - dual[2, left] + dual[3, here] - dual[3, above])
         flow[0, at], flow[1, at] = u + du, v + dv
         change += du * du + dv * dv
     return change
@@ -167,14 +182,13 @@ def _descend(terms: np.ndarray, flow: np.ndarray, dual: np.ndarray, first: int, 
 
 @_kernel
 def _ascend(
-    flow: np.ndarray, dual: np.ndarray, rates: np.ndarray, first: int, end: int, width: int, to_below: int
+    flow: np.ndarray, dual: np.ndarray, rates: np.ndarray, first: int, end: int, to_below: int, lead: int
 ) -> None:
-    """The dual step for some rows."""
-    start, one, row, below = np.uint64(first), np.uint64(1), np.uint64(width), np.uint64(to_below)
+    """The dual step for some pixels."""
     for part in range(2):
-        for at in range(start, np.uint64(end)):
-            dx = (flow[part, at + one] - flow[part, at]) * rates[at - start]
-            dy = (flow[part, at + below] - flow[part, at]) * _DUAL_STEP
+        values, across, down = flow[part], dual[2 * part, lead:], dual[2 * part + 1, lead:]
+        for at in range(np.uint64(first), np.uint64(end)):
+            dx = (values[at + np.uint64(1)] - values[at]) * rates[at - np.uint64(first)]
+            dy = (values[at + np.uint64(to_below)] - values[at]) * _DUAL_STEP
             shrink = _ONE / (_ONE + np.sqrt(dx * dx + dy * dy))
-            dual[part, 0, at + row] = (dual[part, 0, at + row] + dx) * shrink
-            dual[part, 1, at + row] = (dual[part, 1, at + row] + dy) * shrink
+            across[at], down[at] = (across[at] + dx) * shrink, (down[at] + dy) * shrink

@@ -2,8 +2,7 @@
 
 LEVELS, LEVEL_RATIO = 5, 0.8
 WARPS = 5  # linearisations at each level
-ROUNDS, ITERATIONS = 10, 30  # each round begins with a median filter
-MEDIAN_SIDE = 5
+ROUNDS, ITERATIONS = 10, 30  # each round begins with a 5 x 5 median filter
 TOLERANCE_PIXELS = 0.01  # the root-mean-square change at which a warp has converged
 TAU, LAMBDA, THETA = 0.25, 0.15, 0.3
 BICUBIC_SHARPNESS = -0.75

@@ -5,6 +5,7 @@ three opening convolutions are one, pooling goes axis by axis, and the 3 x 3 x 3
 short cut along time. After `narrow` it computes in bfloat16, which is too coarse for that short cut.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,10 +105,10 @@ class _Pointwise(nn.Module):
 class _Cubic(_Convolution):
     """A 3 x 3 x 3 convolution."""
 
-    def __init__(self, unit: i3d.Unit) -> None:
-        super().__init__(unit)
+    @cached_property
+    def planes(self) -> list[torch.Tensor]:
         planes = torch.einsum("pt,oithw->poihw", torch.from_numpy(_TAPS), self.conv.weight.double()).float()
-        self.planes = nn.ParameterList(plane.contiguous(memory_format=torch.channels_last) for plane in planes)
+        return [plane.contiguous(memory_format=torch.channels_last) for plane in planes]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         count, frames, height, width, _ = x.shape

@@ -14,6 +14,7 @@ BATCH_NORM_EPSILON = 1e-3
 CHANNELS = 1024
 TIME_STEPS = 2  # what 16 frames leave; longer and shorter windows are pooled to the same
 CLASSES = 400
+CLASS_NAMES = Path(__file__).with_name("kinetics400.txt")  # of Kay et al. (2017), in the order of the logits
 
 Triple = tuple[int, int, int]
 
@@ -108,15 +109,14 @@ class I3D(nn.Module):
 
     def labels(self, rows: np.ndarray) -> dict[str, float]:
         """The three likeliest Kinetics-400 classes of a whole video, from its rows."""
-        from torchvision.models.video import R3D_18_Weights
-
-        names = R3D_18_Weights.KINETICS400_V1.meta["categories"]  # the same classes in the same order
+        names = CLASS_NAMES.read_text().splitlines()
         mean = torch.from_numpy(rows.reshape(-1, CHANNELS).mean(axis=0)).to(next(self.parameters()).device)
         best = self.logits["conv3d"](mean.view(1, CHANNELS, 1, 1, 1)).flatten().softmax(0).topk(3)
         return {names[index]: round(p, 4) for p, index in zip(best.values.tolist(), best.indices, strict=True)}
 
 
 def load(path: Path, channels: int) -> I3D:
-    network = I3D(channels)
-    network.load_state_dict(read_state(path))
-    return network.eval()
+    with torch.device("meta"):  # random starting values would take longer than the loading
+        network = I3D(channels)
+    network.load_state_dict(read_state(path), assign=True)
+    return network.float().eval()

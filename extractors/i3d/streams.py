@@ -38,7 +38,7 @@ def scaled_crop(flow: Any) -> Any:
 
 
 class _I3d(RowExtractor):
-    width, cpu_batch = 2048, 1
+    width, cpu_batch = 2048, 2
 
     def load_network(self, files: Files) -> Any:
         from pipeline.extractors.i3d import fast, network

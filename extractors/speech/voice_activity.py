@@ -1,6 +1,8 @@
 """Where in a sound somebody speaks, by Silero VAD. Its weights come with its package, so nothing is downloaded."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +27,10 @@ class VoiceDetector:
     """It has a state while it listens, so threads cannot share one."""
 
     def __init__(self) -> None:
-        import torch
+        with _one_thread():  # importing it sets one thread for good, which would slow every other model
+            import silero_vad
 
-        threads = torch.get_num_threads()
-        import silero_vad
-
-        torch.set_num_threads(threads)  # importing it has set one thread, which would slow every other model
-        self._find = silero_vad.get_speech_timestamps
+        self._find = _one_thread()(silero_vad.get_speech_timestamps)
         with warnings.catch_warnings(action="ignore"):  # about its use of torch.jit and importlib
             self._model = silero_vad.load_silero_vad()
 
@@ -48,6 +47,19 @@ class VoiceDetector:
         )
         stretches = (Stretch(max(0, each["start"] - SAMPLE_RATE), each["end"] - SAMPLE_RATE) for each in found)
         return [stretch for stretch in stretches if stretch.end > _MARGIN_MS * SAMPLE_RATE / 1000]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The detector's steps are so small that a second thread makes it three times slower."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _gain(samples: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class TrackWriter:
     def on(self, device: str | None, cores: int) -> "TrackWriter":
         """A copy for a worker, which keeps its decoders from one portion of videos to the next."""
         fresh = replace(self.runner, device=partial(choose_device, device), cores=cores, models={}, idle_decoders=[])
-        return replace(self, runner=fresh)
+        return replace(self, runner=replace(fresh, may_use_gpu=device != "cpu"))
 
     def __call__(self, sources: Sequence[HashedFile]) -> Messages:
         """Store the tracks that each video lacks."""

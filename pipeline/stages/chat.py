@@ -14,7 +14,7 @@ from pipeline.data.errors import UserError
 from pipeline.data.features import Features
 from pipeline.data.texts import TextKind, TextTrack, joined
 from pipeline.data.timeline import Timeline, chosen_part, rows_during
-from pipeline.device import choose_device, torch_loading
+from pipeline.device import choose_device
 from pipeline.executors.executor import Executor
 from pipeline.extractors.siglip import has_text_side
 from pipeline.models.card import CARD_FILE, ModelCard
@@ -22,7 +22,7 @@ from pipeline.models.conversation import Conversation
 from pipeline.models.settings import DecodeSettings
 from pipeline.models.starter import starter_card
 from pipeline.models.text_style import to_reader
-from pipeline.stages.starter import Starter, Time, stills_of
+from pipeline.stages.starter import Starter, Time, import_while_hashing, stills_of
 from pipeline.tracks.choice import frame_features
 from pipeline.tracks.decoder_upgrade import note_wrong_rows
 from pipeline.tracks.encoders import TextEncoders
@@ -149,10 +149,10 @@ class Model:
         With `keeps_looks` it stores the frames that it encodes, which pays only if the video is asked about again.
         """
         if not self.folder:
-            with torch_loading():  # meanwhile the clip is probed, and weight files are fetched and hashed
-                stills, hashed = stills_of(_existing(video)), self._hashed(video)
-                starter, _ = self.starter, self.timelines.picture_set
-            return starter.talk_about(hashed, stills, caption, (start, end), on_timeline, keeps_looks)
+            stills = stills_of(_existing(video))
+            if "starter" not in vars(self):
+                import_while_hashing(self.workspace, self.texts["caption"])
+            return self.starter.talk_about(self._hashed(video), stills, caption, (start, end), on_timeline, keeps_looks)
         source = self.caption_source("given" if caption else None)
         if (start, end) != (None, None) and (self.card.reads_frames or not self.card.feature_set):
             raise UserError("This run reads no timed rows, so it takes no --start or --end. Try --run starter.")

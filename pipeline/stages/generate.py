@@ -1,6 +1,6 @@
 """The generate stage: answers to a file's questions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from importlib.metadata import version
 from itertools import groupby
@@ -18,6 +18,7 @@ from pipeline.data.errors import UnusableVideoError, UserError
 from pipeline.data.files import Document, key_of
 from pipeline.data.output_files import require_free, write_output
 from pipeline.data.spreadsheets import OFFICE_SUFFIXES
+from pipeline.data.store import FeatureStore
 from pipeline.device import choose_device
 from pipeline.models.card import WEIGHTS_FILE
 from pipeline.stages.chat import CaptionSource, Model
@@ -106,7 +107,7 @@ def generate(
         "shuffled_videos": options.shuffle_videos,
     }
     asked = [[d.video, d.caption, [astuple(turn) for turn in d.turns]] for d in dialogues]
-    key = key_of([_model_key(model), recipe, contents, asked])
+    key = key_of([_model_key(model), recipe, contents, asked, *_rounded_rows(model, contents.values())])
     recipe |= {"model": model.name, "key": key}
     saved = workspace.root / "answers" / f"{key}.json"
     done = Answers.read_or_new(saved)
@@ -171,6 +172,14 @@ def _model_key(model: Model) -> object:
         return [version("video-dialogue-pipeline"), tracks, model.starter.frame_count]
     with weight_finder(model.workspace) as finder:
         return finder.hashed((model.folder / WEIGHTS_FILE).absolute()).sha256
+
+
+def _rounded_rows(model: Model, contents: Iterable[str]) -> list[str]:
+    """The videos whose rows `extract --precision float32` would replace, which may change their answers."""
+    if not (model.folder and model.card.feature_set) or model.card.reads_frames:
+        return []
+    exact = FeatureStore(model.workspace.features, model.card.feature_set, "float32")
+    return sorted(filter(exact.missing, set(contents)))
 
 
 def _decoding_used(model: Model) -> dict[str, object]:

@@ -1,26 +1,33 @@
 """The starter: pretrained models that answer from a video's timeline, with no training."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pipeline.data import hub
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UnusableVideoError
 from pipeline.data.features import FRAMES
 from pipeline.data.ffmpeg_tools import require_ffmpeg
 from pipeline.data.files import key_of
 from pipeline.data.looks import Looks
+from pipeline.data.texts import TextTrack
 from pipeline.data.timeline import Timeline, chosen_part
 from pipeline.device import choose_device
+from pipeline.extractors.siglip import Siglip2
 from pipeline.extractors.video.ffprobe import VideoError
 from pipeline.extractors.video.stills import Stills
 from pipeline.models.card import ModelCard
 from pipeline.models.settings import DecodeSettings
+from pipeline.tracks.choice import weight_finder
 from pipeline.tracks.timelines import Timelines
+from pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
     from pipeline.extractors.frame_tokens import FrameEncoder
@@ -88,6 +95,20 @@ class Starter:
         index.prepare()
         viewer = Viewer(self.load_model, frame_tokens, self.decoding, self.frame_count)
         return TimelineConversation(index, self.timelines.encoders.classifier, viewer, caption=caption)
+
+
+def import_while_hashing(workspace: Workspace, captions: TextTrack) -> None:
+    """A new workspace hashes gigabytes of weights, and importing the starter's libraries takes as long."""
+    [pictures] = Siglip2.weights
+    folders = (
+        hub.cached_folder(captions.model, captions.hub_revision),
+        hub.cached_folder(pictures.repository, pictures.commit),
+    )
+    with weight_finder(workspace) as finder, ThreadPoolExecutor(1) as thread:
+        for folder in filter(None, folders):
+            for path in hub.weight_files_in(folder):
+                thread.submit(finder.hashed, path)  # a file that fails here is reported when it is needed
+        import_module("pipeline.models.timeline_chat.conversation")
 
 
 def stills_of(video: Path) -> Stills:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pipeline.data.features import FeatureSet, Precision
 from pipeline.data.ffmpeg_tools import require_ffmpeg
 from pipeline.data.store import FeatureStore, Track, TrackStore
 from pipeline.data.texts import TextTrack
-from pipeline.device import choose_device
+from pipeline.device import choose_device, may_use_gpu
 from pipeline.executors.executor import Executor
 from pipeline.executors.writer import TrackWriter
 from pipeline.extractors.base import Extractor
@@ -63,9 +63,8 @@ class Extraction:
     def _runner(self) -> Runner:
         windowing = (self.feature_set and self.feature_set.windowing) or SCENES
         device = self.executor.device and self.executor.device.partition(",")[0].strip()
-        return Runner(
-            windowing, partial(choose_device, device), decoders=self.executor.decoders, precision=self._precision
-        )
+        runner = Runner(windowing, partial(choose_device, device), decoders=self.executor.decoders)
+        return replace(runner, precision=self._precision, may_use_gpu=may_use_gpu(device))
 
     def runner(self, names: Iterable[str]) -> Runner:
         """With the extractors of these tracks, and their weights."""

@@ -7,6 +7,7 @@ import pytest
 from pipeline.data.features import Windowing
 from pipeline.extractors.flow import tvl1
 from pipeline.extractors.flow.dis import DIRECTIONS, PooledFlow, coarse_flow, direction_histogram
+from pipeline.extractors.flow.median import median_filter
 from pipeline.extractors.flow.pairs import PairCache
 from pipeline.extractors.registry import BUILT_IN
 from pipeline.extractors.video.windows import Window
@@ -49,6 +50,13 @@ def test_tvl1_is_opencvs_up_to_the_edges(width, monkeypatch):
     texture, wanted = stored[f"picture_{width}"], stored[f"flow_{width}"]
     pair = texture, np.roll(texture, (1, -2), (0, 1))
     assert np.abs(tvl1.tvl1_flow(*pair) - wanted).max() < 0.005
+
+
+@pytest.mark.parametrize("size", [(300, 301), (3, 7)])
+def test_the_median_from_minima_and_maxima_is_opencvs(size):
+    picture = np.random.default_rng(0).random(size, np.float32)
+    median_filter(picture, filtered := np.empty_like(picture))
+    assert np.array_equal(filtered, cv2.medianBlur(picture, 5))
 
 
 @pytest.mark.parametrize("name", ["tvl1-i3d", "dis-i3d"])

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torchvision.models.video import R3D_18_Weights
 
 from pipeline.data.errors import UserError
 from pipeline.data.features import Windowing
@@ -80,7 +79,7 @@ def test_decoding_resizing_and_cropping_give_the_golden_frames(shared):
 
 def test_class_names_are_in_logit_order(shared):
     golden = (shared / "golden/kinetics400_labels.txt").read_text().splitlines()
-    assert R3D_18_Weights.KINETICS400_V1.meta["categories"] == golden
+    assert i3d.CLASS_NAMES.read_text().splitlines() == golden
 
 
 def test_a_file_in_the_published_layout_and_older_format_loads_unchanged(shared, tmp_path):
