@@ -135,7 +135,7 @@ class EncoderLayers(nn.ModuleList):
     def __iter__(self) -> Iterator[EncoderLayer]:
         return cast(Iterator[EncoderLayer], super().__iter__())
 
-    def narrow(self, first: int = 0) -> None:
+    def narrow(self, which: slice) -> None:
         files = MappedFiles()
-        for layer in list(self)[first:]:
+        for layer in list(self)[which]:
             layer.narrow(files)

@@ -12,6 +12,7 @@ SIDE = 154  # 11 patches
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
 # DINOv2 is trained to disregard colour, which people ask about. Its early layers still hold it.
 EARLY_LAYER = 3
+_BFLOAT16_LAYERS = slice(3, -1)  # the first three would move some rows by 5%, and the last has little work
 
 
 class Dinov2(RowExtractor):
@@ -30,7 +31,7 @@ class Dinov2(RowExtractor):
         return Dinov2Network(files[0], SIDE)
 
     def to_bfloat16(self, network: Any) -> bool:
-        network.layers.narrow()
+        network.layers.narrow(_BFLOAT16_LAYERS)
         return True
 
     def rows(self, network: Any, windows: Any) -> Any:

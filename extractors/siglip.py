@@ -13,7 +13,7 @@ from pipeline.extractors.encoder import ImageEncoder
 from pipeline.extractors.weights import HubModel
 
 TEXT_BATCH = 32
-_FLOAT32_LAYERS = 1  # in bfloat16, the first would move a row by up to 2%
+_BFLOAT16_LAYERS = slice(3, None)  # the first three would move a row by up to 2%
 
 
 class Siglip2(ImageEncoder):
@@ -32,7 +32,7 @@ class Siglip2(ImageEncoder):
         return SiglipPictures(files[0])
 
     def to_bfloat16(self, network: Any) -> bool:
-        network.layers.narrow(first=_FLOAT32_LAYERS)
+        network.layers.narrow(_BFLOAT16_LAYERS)
         return True
 
     def rows(self, network: Any, windows: Sequence[np.ndarray]) -> Any:

@@ -26,10 +26,6 @@ class WhisperEncoder(RowExtractor):
 
         return WhisperNetwork(files[0])
 
-    def to_bfloat16(self, network: Any) -> bool:
-        network.layers.narrow()
-        return True
-
     def rows(self, network: Any, windows: Any) -> Any:
         """[N, patches, samples] -> [N, 384]"""
         level = mel_power(windows.flatten(0, 1), HOP_SAMPLES)[..., :-1].clamp(min=1e-10).log10()

@@ -7,6 +7,7 @@ from functools import cached_property
 from pipeline.data.timeline import Moment, Timeline, clock
 from pipeline.models.conversation import Conversation, OnText, PlacedTurn, Reply
 from pipeline.models.questions.classifier import QuestionClassifier
+from pipeline.models.questions.negation import without_negation
 from pipeline.models.retrieval import TimelineIndex
 from pipeline.models.timeline_chat.asked import Asked, Found
 from pipeline.models.timeline_chat.finding import Finder, where
@@ -51,6 +52,11 @@ class TimelineConversation(Conversation):
                 return self._no_such_time(asked)
             span = Moment(found.moments[0].start_seconds, found.moments[0].end_seconds).within(asked.span)
             asked = replace(asked, intent=replace(asked.intent, subjects=[]), span=span, is_placed=True)
+        is_yes_or_no = asked.intent.form in ("occurs", "check", "precedes", "follows")
+        # In a question about words, the negation may be among them.
+        if is_yes_or_no and asked.intent.source in ("picture", "sound") and (positive := without_negation(question)):
+            told = self.reply(positive, None)
+            return replace(told, text=f'I take that as "{positive}" {told.text}')
         match asked.intent.form:
             case "small talk":
                 return Reply(_HELP)

@@ -61,7 +61,7 @@ class Starter:
     def looks(self) -> Looks:
         assert self.card.feature_set
         key = key_of([self.card.feature_set.stream_key(FRAMES), self.decoding.precision, _SHORT_SIDE])
-        return Looks(self.timelines.workspace.features / f"looks-{key}")
+        return Looks(self.timelines.workspace.root / "looks" / key)
 
     def talk_about(
         self,

@@ -13,20 +13,18 @@ needs_bfloat16 = pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), re
 def test_default_rows_lie_within_two_hundredths_of_float32s_which_then_replace_them(features, shared, tmp_path):
     def rows(**options):
         clip = shared / "clips/v_CricketShot_g04_c01.avi"
-        found = extract_features(clip, features, streams="rgb,audio", work=tmp_path, device="cpu", **options).rows
-        return np.split(found, [768], axis=1)
+        return extract_features(clip, features, streams="rgb", work=tmp_path, device="cpu", **options).rows
 
     quick, exact, later = rows(), rows(precision="float32"), rows()
-    for ours, wanted, kept in zip(quick, exact, later, strict=True):
-        errors = np.linalg.norm(ours - wanted, axis=1) / np.linalg.norm(wanted, axis=1)
-        assert errors.min() > 1e-4 and errors.max() < 0.02
-        assert np.array_equal(kept, wanted)
+    errors = np.linalg.norm(quick - exact, axis=1) / np.linalg.norm(exact, axis=1)
+    assert errors.min() > 1e-4 and errors.max() < 0.02
+    assert np.array_equal(later, exact)
 
 
 @needs_bfloat16
 def test_a_set_keeps_to_float32_for_later_videos_until_told_otherwise(cli, shared):
     def computed(clip, *flags):
-        options = ["--features", "light", "--streams", "audio", "--device", "cpu", *flags]
+        options = ["--features", "light", "--streams", "rgb", "--stride", 100, "--device", "cpu", *flags]
         return cli.json("extract", "--videos", clip, *options)["computed"]
 
     first, second, third = sorted((shared / "clips").iterdir())
@@ -37,6 +35,18 @@ def test_a_set_keeps_to_float32_for_later_videos_until_told_otherwise(cli, share
 
 def test_without_bfloat16_instructions_the_default_rows_are_float32s(cli, clock_clip, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    command = ["extract", "--videos", clock_clip, "--features", "light", "--streams", "audio", "--device", "cpu"]
+    command = [
+        "extract",
+        "--videos",
+        clock_clip,
+        "--features",
+        "light",
+        "--streams",
+        "rgb",
+        "--stride",
+        100,
+        "--device",
+        "cpu",
+    ]
     cli(*command)
     assert cli.json(*command, "--precision", "float32")["reused"] == 1
