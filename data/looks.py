@@ -32,7 +32,7 @@ class Looks:
             partial.write_bytes(save(looks, _Header(order=list(looks)).as_metadata(looks.values())))
 
     def _read(self, content: str) -> dict[str, np.ndarray]:
-        with suppress(FileNotFoundError, DamagedFileError):
+        with suppress(OSError, DamagedFileError):
             header, looks = _Header.read_checked(self.folder / f"{content}.safetensors")
             return {name: looks[name] for name in header.order}
         return {}

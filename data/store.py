@@ -61,8 +61,8 @@ class RowTrack(Track):
         return header is not None and (header.is_exact or self.precision == "auto")
 
     def read(self, content: str) -> Features:
-        _, tensors = RowsHeader.read_checked(self.path(content))
-        return Features(tensors["rows"], tensors["times_seconds"])
+        header, tensors = RowsHeader.read_checked(self.path(content))
+        return Features(tensors["rows"], tensors["times_seconds"], is_exact=header.is_exact)
 
     def read_times(self, content: str) -> np.ndarray:
         with safe_open(self.path(content), "numpy") as file:
@@ -134,7 +134,8 @@ class FeatureStore(TrackStore):
     def read(self, content: str) -> Features:
         """The streams' rows, joined."""
         parts = [track.read(content) for track in self.tracks.values()]
-        return Features(np.concatenate([part.rows for part in parts], axis=1), parts[0].times_seconds)
+        rows = np.concatenate([part.rows for part in parts], axis=1)
+        return Features(rows, parts[0].times_seconds, is_exact=all(part.is_exact for part in parts))
 
 
 class StoredFeatures(Mapping[str, Features]):

@@ -12,7 +12,7 @@ SIDE = 154  # 11 patches
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in its training
 # DINOv2 is trained to disregard colour, which people ask about. Its early layers still hold it.
 EARLY_LAYER = 3
-_BFLOAT16_LAYERS = slice(3, -1)  # the first three would move some rows by 5%, and the last has little work
+_BFLOAT16_LAYERS = slice(4, -1)  # the first four would move some rows by 5%, and the last has little work
 
 
 class Dinov2(RowExtractor):

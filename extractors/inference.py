@@ -1,8 +1,9 @@
 """Running a row extractor's network on a device: precision, batches that fit in memory, and CPU threads."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from threading import Lock
@@ -40,6 +41,13 @@ def stack_on_device(arrays: Sequence[np.ndarray], device: torch.device) -> torch
     return torch.stack(parts, out=staged).to(device, non_blocking=True)
 
 
+@contextmanager
+def cudnn_settings(tunes: bool = False) -> Iterator[None]:
+    """Without TF32, which would move a GPU's rows by about 1e-3. Tuning pays only for a shape that comes again."""
+    with _CUDNN_FLAGS, torch.backends.cudnn.flags(enabled=True, benchmark=tunes, allow_tf32=False):
+        yield
+
+
 class CpuThreads:
     """Gives each core its own part of a batch. Threads that share every operation wait for the slowest each time."""
 
@@ -63,8 +71,8 @@ class Inference:
     def __init__(self, extractor: "RowExtractor", files: Sequence[Path], device: torch.device) -> None:
         self.extractor, self.device = extractor, device
         self.batch = extractor.cpu_batch if device.type == "cpu" else extractor.gpu_batch
-        self.half = extractor.may_round and device.type == "cuda"  # until a trial in both precisions fails
-        self.is_exact, self._batches = not self.half, count()
+        self.half = False  # on a GPU, true until a trial in both precisions fails
+        self.is_exact, self._batches = True, count()
         self.threads = CpuThreads(self.batch) if device.type == "cpu" else None
         try:
             self.network = extractor.load_network(files)
@@ -77,6 +85,7 @@ class Inference:
             ) from error
         if isinstance(self.network, torch.nn.Module):
             self.network.to(device).eval().requires_grad_(False)
+            self.half = extractor.may_round and device.type == "cuda"
             if extractor.may_round and is_bfloat16_cpu(device):
                 self.is_exact = not extractor.to_bfloat16(self.network)
             pack_linear_layers(self.network, ENCODING)
@@ -97,14 +106,17 @@ class Inference:
     def _rows(self, windows: Sequence[np.ndarray]) -> np.ndarray:
         with torch.cuda.device(self.device if self.device.type == "cuda" else -1):  # each thread has its own choice
             inputs = self.extractor.to_device(self.network, windows, self.device)
-        # cuDNN times its ways once for each shape. TF32 convolutions would move a GPU's rows by about 1e-3.
-        with _CUDNN_FLAGS, torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-            if not self.half:
-                return self._run(inputs, half=False)
-            rough = self._run(inputs, half=True)
-            if next(self._batches) % _HALF_TRIAL_EVERY and np.isfinite(rough).all():
-                return rough
-            exact = self._run(inputs, half=False)
+            with cudnn_settings(tunes=len(windows) == self.batch and not self.extractor.takes_arrays):
+                return self._checked_run(inputs)
+
+    def _checked_run(self, inputs: torch.Tensor | Sequence[np.ndarray]) -> np.ndarray:
+        if not self.half:
+            return self._run(inputs, half=False)
+        rough = self._run(inputs, half=True)
+        if next(self._batches) % _HALF_TRIAL_EVERY and np.isfinite(rough).all():
+            self.is_exact = False
+            return rough
+        exact = self._run(inputs, half=False)
         self.half = bool((np.linalg.norm(rough - exact, axis=1) <= _HALF_ERROR * np.linalg.norm(exact, axis=1)).all())
         return exact
 

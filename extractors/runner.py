@@ -19,6 +19,12 @@ from pipeline.extractors.video.messages import Decoded, Extracted, Failed, Progr
 from pipeline.extractors.video.probe import VideoError
 
 
+@cache
+def _thread_of(extractor: str) -> ThreadPoolExecutor:
+    """It outlasts a run, because cuDNN keeps what it has tuned for each thread."""
+    return ThreadPoolExecutor(1, extractor)
+
+
 class _Batches:
     """One extractor's waiting windows, and the results so far of the videos under way.
 
@@ -32,7 +38,7 @@ class _Batches:
         self.mixes_videos = extractor.takes_arrays or not on_cpu
         self.waiting: list[tuple[int, Any]] = []  # with the job that each belongs to
         self.results: dict[int, Any] = defaultdict(lambda: extractor.begin(model))
-        self.thread = None if on_cpu else ThreadPoolExecutor(1)
+        self.thread = None if on_cpu else _thread_of(extractor.name)
         self.running: Future[Sequence[Any]] | None = None
         self.running_jobs: list[int | None] = []  # None for one that has been dropped
 

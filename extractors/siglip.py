@@ -13,7 +13,7 @@ from pipeline.extractors.encoder import ImageEncoder
 from pipeline.extractors.weights import HubModel
 
 TEXT_BATCH = 32
-_BFLOAT16_LAYERS = slice(3, None)  # the first three would move a row by up to 2%
+_BFLOAT16_LAYERS = slice(4, None)  # the first four would move some rows by over 2%
 
 
 class Siglip2(ImageEncoder):

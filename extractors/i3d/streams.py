@@ -1,12 +1,9 @@
 """The paper's rgb and flow streams: I3D on frames, or on optical flow by one of three methods."""
 
 import logging
-import os
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
-from importlib.util import find_spec
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -98,8 +95,11 @@ class _DeviceFlowI3d(_I3d):
         """uint8 [frames + 1, H, W, ...], of any sizes -> float32 [N, frames, 224, 224, 2]"""
         import torch
 
+        from pipeline.extractors.inference import cudnn_settings
+
         def estimate(first: Any, second: Any) -> Any:
-            return scaled_crop(network.estimator(first, second))
+            with cudnn_settings():
+                return scaled_crop(network.estimator(first, second))
 
         compute = partial(flows_on_device, estimate, device, self.pairs_a_window * len(windows))
         flows, still = network.pairs.results(windows, compute), torch.zeros(CROP, CROP, 2, device=device)
@@ -122,12 +122,7 @@ class DeviceTvl1I3d(_DeviceFlowI3d):
     name, pairs_a_window = "tvl1-i3d", 16
 
     def runs_on(self, gpu: Device) -> bool:
-        import torch
-
-        has_compiler = any(map(shutil.which, [os.environ.get("CC", "gcc"), "clang"]))
-        if not (is_fit := find_spec("triton") and has_compiler and torch.cuda.get_device_capability(gpu) >= (7, 5)):
-            log.info("TV-L1 runs on the CPU. On a GPU it needs Triton, a C compiler and compute capability 7.5.")
-        return bool(is_fit)
+        return _can_launch_tvl1(gpu)
 
     def prepare(self, window: Window) -> np.ndarray:
         return np.stack(grey(window.frames))
@@ -136,6 +131,21 @@ class DeviceTvl1I3d(_DeviceFlowI3d):
         from pipeline.extractors.flow.tvl1_gpu import TVL1
 
         return TVL1()
+
+
+@cache
+def _can_launch_tvl1(gpu: Device) -> bool:
+    """By trying: Triton needs a recent card, and builds its launcher with a C compiler and Python's headers."""
+    import torch
+
+    try:
+        with torch.cuda.device(gpu):
+            DeviceTvl1I3d().load_estimator([])(*torch.zeros(2, 1, 32, 32, device=gpu)).cpu()
+    except Exception as error:  # each missing part fails in its own way
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        log.info(f"TV-L1 runs on the CPU, as Triton cannot run here ({cause}). See docs/extraction.md.")
+        return False
+    return True
 
 
 class Tvl1I3d(DisI3d):

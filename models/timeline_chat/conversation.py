@@ -7,7 +7,7 @@ from functools import cached_property
 from pipeline.data.timeline import Moment, Timeline, clock
 from pipeline.models.conversation import Conversation, OnText, PlacedTurn, Reply
 from pipeline.models.questions.classifier import QuestionClassifier
-from pipeline.models.questions.negation import without_negation
+from pipeline.models.questions.negation import negation_in, positive_form
 from pipeline.models.retrieval import TimelineIndex
 from pipeline.models.timeline_chat.asked import Asked, Found
 from pipeline.models.timeline_chat.finding import Finder, where
@@ -54,7 +54,9 @@ class TimelineConversation(Conversation):
             asked = replace(asked, intent=replace(asked.intent, subjects=[]), span=span, is_placed=True)
         is_yes_or_no = asked.intent.form in ("occurs", "check", "precedes", "follows")
         # In a question about words, the negation may be among them.
-        if is_yes_or_no and asked.intent.source in ("picture", "sound") and (positive := without_negation(question)):
+        if is_yes_or_no and asked.intent.source in ("picture", "sound") and negation_in(question):
+            if not (positive := positive_form(question)):
+                return Reply("I cannot tell what is lacking or not so. Ask whether something is there, or is so.")
             told = self.reply(positive, None)
             return replace(told, text=f'I take that as "{positive}" {told.text}')
         match asked.intent.form:

@@ -53,7 +53,9 @@ FEATURES = [
     option("window", int, "Frames in a window. Default: 16; for siglip, 30."),
     option("stride", int, "Frames from one window to the next. Default: the window."),
     option("fps", float, "Frames a second at which videos are sampled. Default: 25; for siglip, 10."),
-    option("precision", Precision, "auto: 16 bits where that is quicker, within 2% of float32. It is remembered."),
+    option(
+        "precision", Precision, "auto (default): 16 bits if quicker, within 2%. Remembered; `run` also trains in it."
+    ),
 ]
 EXECUTOR = [
     option("workers", int, "Decoder processes for each device. Default: its cores, at most 16.", min=1),
@@ -87,6 +89,8 @@ DECODING = [
     option("beams", int, "Default: 5."),
     option("max_tokens", int, "The longest answer. Default: 128; for the starter, 48."),
     option("length_bonus", float, "Beam search's bonus for each token. Default: 0.3."),
-    option("precision", Precision, "auto: bfloat16 where that is quicker. Default: float32; for the starter, auto."),
+    option(
+        "precision", Precision, "Of the answering model; auto is bfloat16 if quicker. Default: float32; starter: auto."
+    ),
     seed,
 ]

@@ -49,7 +49,8 @@ def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False
                 lacking[entry.content].append(name)
         # Only once there are tracks: a command that gets nowhere leaves the workspace's defaults alone.
         remember, computed = cache(partial(extraction.remember, videos.folder)), 0
-        if sum(map(len, lacking.values())) < len(entries):
+        is_in_use = extraction.feature_set and extraction.feature_set.key == workspace.memory.feature_set
+        if sum(map(len, lacking.values())) < len(entries) or (is_in_use and extraction.precision):
             remember()
         try:
             for source, cause in extraction.run([entries[names[0]].sources[0] for names in lacking.values()]):

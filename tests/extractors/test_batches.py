@@ -11,7 +11,7 @@ from pipeline.data.features import Windowing
 from pipeline.extractors.base import RowExtractor
 from pipeline.extractors.flow.dis import PooledFlow
 from pipeline.extractors.flow.pairs import PairCache
-from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d
+from pipeline.extractors.i3d.streams import DeviceTvl1I3d, RgbI3d, Tvl1I3d
 from pipeline.extractors.runner import Runner, _Batches
 from pipeline.extractors.video.messages import Extracted, Failed, Progress
 from tests.media import write_clock_clip
@@ -69,7 +69,7 @@ def test_flow_on_the_device_takes_any_sizes_and_computes_each_pair_once():
 
 def test_on_a_gpu_windows_arrive_while_a_batch_runs_and_a_failed_video_leaves_no_rows():
     may_end = Event()
-    extractor = SimpleNamespace(gpu_batch=2, takes_arrays=False, begin=lambda model: [])
+    extractor = SimpleNamespace(name="held", gpu_batch=2, takes_arrays=False, begin=lambda model: [])
     extractor.compute = lambda model, windows: may_end.wait(60) and windows
     batches = _Batches(extractor, None, on_cpu=False)
     for job, window in [(0, "a"), (1, "b"), (0, "c")]:
@@ -80,6 +80,11 @@ def test_on_a_gpu_windows_arrive_while_a_batch_runs_and_a_failed_video_leaves_no
     batches.run(batches.waiting)
     batches.collect()
     assert batches.results == {0: ["a", "c"]} and not batches.has_pending(0)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which Triton cannot run")
+def test_where_triton_cannot_run_the_decoders_compute_the_flow():
+    assert type(Runner(Windowing(), lambda: torch.device("cuda"))._variant_for_device(Tvl1I3d())) is Tvl1I3d
 
 
 def test_a_batch_that_does_not_fit_is_halved_until_it_does():

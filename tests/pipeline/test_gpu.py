@@ -50,6 +50,7 @@ def test_rows_are_the_cpus(extractor, tmp_path):
 
 
 def test_flow_is_the_cpus():
+    assert DeviceTvl1I3d().runs_on(torch.device("cuda"))
     windows = [sliding_texture(3, (1, -2)), sliding_texture(3, (0, 3), size=(256, 455))]
     wanted = [[scaled_crop(tvl1_flow(*pair)) for pair in pairwise(frames)] for frames in windows]
     network = SimpleNamespace(estimator=DeviceTvl1I3d().load_estimator([]), pairs=PairCache())
