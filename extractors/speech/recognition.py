@@ -32,7 +32,11 @@ class Transcriber:
         self.processor, self.model = load_pretrained(name, "--speech-model", _read_whisper, revision)
         encoder, is_narrow = self.model.to(device).get_encoder(), is_bfloat16_cpu(device)
         pack_linear_layers(encoder, ENCODING, "" if is_narrow else None, frees_weights=True)
-        pack_linear_layers(self.model, DECODING)
+        pack_linear_layers(self.model, DECODING, r"decoder\.layers" if is_narrow else None)
+        # transformers would search the whole vocabulary for these at every step, which takes a sixth of its time.
+        config = self.model.generation_config
+        self.suppressed = torch.tensor(config.suppress_tokens or [], dtype=torch.long, device=device)
+        config.suppress_tokens = None
         if is_narrow:
             with quiet_transformers():
                 self.model.set_attn_implementation(HEAD_BY_HEAD)
@@ -67,15 +71,17 @@ class Transcriber:
     def _generate(self, encoded: Any, seconds: float, **options: Any) -> tuple[list[int], float]:
         """The tokens, and the mean log-probability of the words among them."""
         config = self.model.generation_config
-        written = self.model.generate(
-            encoder_outputs=encoded,
-            **options | self.task,
-            max_length=min(_MAX_TOKENS, round(_MAX_TOKENS_A_SECOND * (seconds + 1))),
-            return_timestamps=True,
-            force_unique_generate_call=True,
-            return_dict_in_generate=True,
-            output_scores=True,
-        )
+        output_layer = self.model.get_output_embeddings()
+        with output_layer.register_forward_hook(lambda *call: call[2].index_fill(-1, self.suppressed, -torch.inf)):
+            written = self.model.generate(
+                encoder_outputs=encoded,
+                **options | self.task,
+                max_length=min(_MAX_TOKENS, round(_MAX_TOKENS_A_SECOND * (seconds + 1))),
+                return_timestamps=True,
+                force_unique_generate_call=True,
+                return_dict_in_generate=True,
+                output_scores=True,
+            )
         [scores] = self.model.compute_transition_scores(written.sequences, written.scores, normalize_logits=True)
         tokens = written.sequences[0, -len(scores) :]
         return tokens.tolist(), float(scores[tokens < config.eos_token_id].mean())
