@@ -20,7 +20,7 @@ def counts(report):
 
 def test_the_cricket_clip_is_five_rows_of_playing_cricket(cli, shared, paper_weights, tmp_path):
     command = ["extract", "--videos", shared / "clips/v_CricketShot_g04_c01.avi", "--weights", paper_weights]
-    shown = cli(*command).stdout
+    shown = cli(*command, "--precision", "float32").stdout
     assert "5 rows of 2048 + 2048 + 128  playing cricket" in shown
     cli("export", "--output", tmp_path / "out")
     arrays = {path.parent.name: np.load(path) for path in (tmp_path / "out").rglob("*.npy")}

@@ -57,7 +57,7 @@ def test_raft_flow_reaches_i3d_cropped_and_scaled_and_both_files_are_in_the_key(
     torch.save(raft.state_dict(), tmp_path / RAFT.name)
     torch.save(network.state_dict(), tmp_path / I3D_FLOW.name)
     command = ["extract", "--videos", clip, "--features", "paper-raft", "--streams", "flow", "--weights", tmp_path]
-    cli(*command, "--window", 1, "--stride", 16)
+    cli(*command, "--window", 1, "--stride", 16, "--precision", "float32")
     pair = torch.nn.functional.pad(frames_of(clip)[:2].float() / 255, (0, 4, 0, 0), "replicate").split(1)
     flow = raft(*Raft_Large_Weights.DEFAULT.transforms()(*pair))[-1][..., 16:240, 18:242].movedim(1, -1)
     assert_exported(cli, tmp_path, "flow", network(flow[None].clamp(-20, 20) / 20)[0])

@@ -50,3 +50,16 @@ def test_without_bfloat16_instructions_the_default_rows_are_float32s(cli, clock_
     ]
     cli(*command)
     assert cli.json(*command, "--precision", "float32")["reused"] == 1
+
+
+@needs_bfloat16
+def test_answers_are_worked_out_again_from_rows_that_float32_has_replaced(cli, clock_clip, tiny_backbone, tmp_path):
+    (dialogs := tmp_path / "dialogs.csv").write_text(f"video,question,answer\n{clock_clip.stem},what?,a clock\n")
+    extract = ["extract", "--videos", clock_clip, "--features", "light", "--streams", "rgb", "--stride", 100]
+    cli(*extract)
+    cli("train", "--dialogs", dialogs, "--valid", dialogs, "--backbone", tiny_backbone, "--max-steps", 1)
+    generate = ["generate", "--dialogs", dialogs, "--output", tmp_path / "out.json", "--max-tokens", 2, "--overwrite"]
+    cli(*generate)
+    cli(*extract, "--precision", "float32")
+    cli(*generate)
+    assert len(list((cli.work / "answers").glob("*.json"))) == 2

@@ -14,6 +14,7 @@ from pipeline import api
 from pipeline.data.files import file_sha256
 from pipeline.data.texts import Line
 from pipeline.data.timeline import Moment
+from pipeline.extractors.frame_tokens import FrameEncoder
 from pipeline.extractors.runner import Runner
 from pipeline.models import everyday
 from pipeline.models.timeline_chat.viewer import Viewer
@@ -67,6 +68,12 @@ def test_when_how_long_and_in_which_order(chat):
     assert chat.ask("Which is first, a dog or weightlifting?").startswith('First comes "weightlifting"')
     assert chat.ask("Does someone play cricket before someone lifts a barbell?").startswith("No.")
     assert chat.ask("What happens at 5:00?") == "That time is outside the video, which runs from 0:00 to 0:42."
+
+
+def test_a_later_chat_does_not_encode_the_same_frames_again(model, videos, monkeypatch):
+    first = model.talk_about(videos / "cricket.mp4").ask("What is happening?")
+    monkeypatch.delattr(FrameEncoder, "rows")
+    assert model.talk_about(videos / "cricket.mp4").ask("What is happening?") == first
 
 
 def test_what_is_there_is_not_denied_and_what_is_not_there_is(chat):
@@ -184,7 +191,7 @@ def test_generate_asks_every_video_and_then_only_new_ones(cli, videos, tmp_path,
     command += ["--question", "Is there a dog?", "--question", "How long is the video?"]
     cli(*command)
     real, asked = api.Model.talk_about, []
-    monkeypatch.setattr(api.Model, "talk_about", lambda self, video: asked.append(video.path) or real(self, video))
+    monkeypatch.setattr(api.Model, "talk_about", lambda self, it, **how: asked.append(it.path) or real(self, it, **how))
     shutil.copy(videos / "lifting.mp4", folder / "weights.mp4")
     (folder / "empty.mp4").touch()
     assert "empty.mp4" in cli(*command, code=1).stderr
@@ -192,6 +199,14 @@ def test_generate_asks_every_video_and_then_only_new_ones(cli, videos, tmp_path,
     assert [(row["video"], row["answer"][:3]) for row in rows[::2]] == [("'=dog", "Yes"), ("weights", "No,")]
     assert (rows[1]["answer"], rows[1]["moments"]) == ("The video is 6 seconds long.", "0:00-0:06 picture")
     assert asked == [str(folder / "weights.mp4")]
+    captions, content = (
+        api.load_model(vision_model=SMALL, work=cli.work).texts["caption"],
+        file_sha256(folder / "=dog.mp4"),
+    )
+    captions.write(content, [Line(start_seconds=0, end_seconds=6, text="A dog walks.")])
+    cli(*command, code=1)
+    (captions.folder / f"{content}.json").unlink()
+    assert asked[1:] == [str(folder / "=dog.mp4")], "a video that has been described since is asked again"
     cli(*command[:-4], *command[-2:], code=1)
     assert "Is there a dog?" not in output.read_text(), "its own output is replaced when the questions change"
     output.write_text("my notes")
