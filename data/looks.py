@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from pipeline.data.files import DamagedFileError, replacing
+from pipeline.data.files import DamagedFileError, write_bytes
 from pipeline.data.tensor_files import TensorHeader
 
 KEPT_LOOKS = 4  # of one video; each takes 0.6 MB with the default model
@@ -28,8 +28,9 @@ class Looks:
 
     def add(self, content: str, seconds: tuple[float, ...], tokens: np.ndarray) -> None:
         looks = dict([*self._read(content).items(), (str(seconds), np.ascontiguousarray(tokens))][-KEPT_LOOKS:])
-        with suppress(OSError), replacing(self.folder / f"{content}.safetensors") as partial:
-            partial.write_bytes(save(looks, _Header(order=list(looks)).as_metadata(looks.values())))
+        metadata = _Header(order=list(looks)).as_metadata(looks.values())
+        with suppress(OSError):
+            write_bytes(self.folder / f"{content}.safetensors", save(looks, metadata))
 
     def _read(self, content: str) -> dict[str, np.ndarray]:
         with suppress(OSError, DamagedFileError):

@@ -36,6 +36,10 @@ def is_bfloat16_gpu(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return is_bfloat16_cpu(device) or is_bfloat16_gpu(device)
+
+
 def is_linear(layer: nn.Module) -> bool:
     """A subclass may compute something else. Conv1D is GPT-2's linear layer."""
     return type(layer) is nn.Linear or type(layer).__name__ == "Conv1D"

@@ -45,10 +45,10 @@ class FrameEncoder:
         """Tokens that are not stored need not be exact, so they are computed in bfloat16 where that is quicker."""
         import torch
 
-        from pipeline.data.packed_weights import ENCODING, is_bfloat16_cpu, is_bfloat16_gpu, pack_linear_layers
+        from pipeline.data.packed_weights import ENCODING, has_bfloat16, pack_linear_layers
 
         self.processor, self.template, self.model = load_pretrained(name, "--vision-model", _read_vision_side, revision)
-        is_narrow = not is_exact and (is_bfloat16_cpu(device) or is_bfloat16_gpu(device))
+        is_narrow = not is_exact and has_bfloat16(device)
         if is_narrow:
             from pipeline.extractors.attention import HEAD_BY_HEAD
 

@@ -13,7 +13,7 @@ _POSITIVE_OPENINGS = [
     (r"can't|cannot", "Can"),
     (r"won't", "Will"),
     (rf"({_VERB})n't", r"\1"),
-    (rf"((?:{_VERB})(?: {_SUBJECT.replace('|', '| ')})?) (?:no(body|thing)|no[ -](one))", r"\1 any\2\3"),
+    (rf"((?:{_VERB})(?: (?:{_SUBJECT}))?) (?:no(body|thing)|no[ -](one))", r"\1 any\2\3"),
     (rf"((?:{_VERB}) there) no(?! longer)", r"\1 any"),
     (rf"((?:{_VERB}) (?:{_SUBJECT})) not", r"\1"),
     (rf"((?:{_VERB}) (?:{_SUBJECT})) never", r"\1 ever"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.store import TrackStore
-from pipeline.device import choose_device
+from pipeline.device import choose_device, may_use_gpu
 from pipeline.extractors.runner import Runner
 from pipeline.extractors.video.messages import Extracted, Failed, Progress
 
@@ -26,7 +26,7 @@ class TrackWriter:
     def on(self, device: str | None, cores: int) -> "TrackWriter":
         """A copy for a worker, which keeps its decoders from one portion of videos to the next."""
         fresh = replace(self.runner, device=partial(choose_device, device), cores=cores, models={}, idle_decoders=[])
-        return replace(self, runner=replace(fresh, may_use_gpu=device != "cpu"))
+        return replace(self, runner=replace(fresh, may_use_gpu=may_use_gpu(device)))
 
     def __call__(self, sources: Sequence[HashedFile]) -> Messages:
         """Store the tracks that each video lacks."""

@@ -186,10 +186,9 @@ def _decoding_used(model: Model) -> dict[str, object]:
     """With the precision that this machine gives."""
     used = model.decoding.model_dump()
     if used["precision"] == "auto":
-        from pipeline.data.packed_weights import is_bfloat16_cpu, is_bfloat16_gpu
+        from pipeline.data.packed_weights import has_bfloat16
 
-        device = choose_device(model.device)
-        used["precision"] = "bfloat16" if is_bfloat16_cpu(device) or is_bfloat16_gpu(device) else "float32"
+        used["precision"] = "bfloat16" if has_bfloat16(choose_device(model.device)) else "float32"
     return used
 
 

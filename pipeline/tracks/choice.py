@@ -205,9 +205,9 @@ def remember_features(
         folders.pop(feature_set.name, None)
     elif weights:
         folders[feature_set.name] = str(weights.absolute())
-    exact = {*workspace.memory.float32_sets} - {feature_set.key} | (
-        {feature_set.key} if precision == "float32" else set()
-    )
+    exact = set(workspace.memory.float32_sets) - {feature_set.key}
+    if precision == "float32":
+        exact.add(feature_set.key)
     workspace.remember(feature_set=feature_set.key, weights_folders=folders, float32_sets=sorted(exact))
 
 
