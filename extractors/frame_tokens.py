@@ -31,18 +31,18 @@ class FrameTokens(Extractor):
         return window.pictures(self.frames * (1 + (window.clip_seconds > LONG_VIDEO_SECONDS)), 0, window.clip_seconds)
 
     def load(self, files: Files, device: Device) -> "FrameEncoder":
-        return FrameEncoder(str(files[0].parent), None, device)
+        return FrameEncoder(str(files[0].parent), None, device, is_exact=not self.may_round)
 
     def finish(self, model: "FrameEncoder", results: list[Pictures], clip: Decoded) -> Features:
         seconds = float(clip.times_seconds[-1, 1])
         frames, times = (np.concatenate([getattr(part, key) for part in results]) for key in ("frames", "seconds"))
         rows = model.rows(Pictures(frames, times), seconds)
-        return Features(rows, np.tile([0.0, seconds], (len(rows), 1)))
+        return Features(rows, np.tile([0.0, seconds], (len(rows), 1)), is_exact=model.is_exact)
 
 
 class FrameEncoder:
     def __init__(self, name: str, revision: str | None, device: Device, is_exact: bool = True) -> None:
-        """Tokens that are not stored need not be exact, so they are computed in bfloat16 where that is quicker."""
+        """Tokens that need not be exact are computed in bfloat16 where that is quicker."""
         import torch
 
         from pipeline.data.packed_weights import ENCODING, has_bfloat16, pack_linear_layers
@@ -62,7 +62,7 @@ class FrameEncoder:
             self.model.bfloat16()
             words.weight = table
             words.register_forward_hook(lambda *call: call[2].bfloat16())
-        self.dtype = torch.bfloat16 if is_narrow else torch.float32
+        self.is_exact, self.dtype = not is_narrow, torch.bfloat16 if is_narrow else torch.float32
 
     def rows(self, pictures: Pictures, duration_seconds: float) -> np.ndarray:
         import torch

@@ -1,7 +1,8 @@
 """Beam search, greedy search and nucleus sampling, batched, over a KV cache."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import eq
 
@@ -10,10 +11,14 @@ import torch
 from transformers import DynamicCache
 
 from pipeline.models.backbones.base import DialogueNetwork
-from pipeline.models.packing import Batch, Tree, collate
+from pipeline.models.packing import MAX_TREE_NODES, Batch, Tree, collate, group_by_size
+from pipeline.models.sequence import Example
 from pipeline.models.settings import DecodeSettings
 
 OnTokens = Callable[[list[int]], object] | None
+_BATCH_POSITIONS = 6144  # of prompts and their hypotheses together
+_USUAL_ANSWER_TOKENS = 20  # the few answers that run longer soon have their batch to themselves
+_TELLING_TOKENS = 16  # texts that agree this far are taken to be of one dialogue; it affects only speed
 
 
 @dataclass
@@ -40,49 +45,57 @@ class KvCache:
         return self.cache, known
 
 
-def _after_videos(network: DialogueNetwork, prompts: Sequence[Tree]) -> tuple[DynamicCache, list[int], Batch]:
-    """Encode each video once, however many prompts are about it.
+@dataclass
+class _SharedPrompts:
+    """Prompts that begin alike, as one prefix tree."""
 
-    Returns a cache with a row for each prompt, how many of each prompt's positions it holds, and the other positions.
-    """
-    cache, videos = DynamicCache(), {id(prompt.rows): prompt for prompt in prompts}
-    if len(videos) == len(prompts) or any(prompt.rows is None for prompt in prompts):
-        return cache, [0] * len(prompts), collate(prompts)
-    network(collate([prompt.part(0, prompt.video_end) for prompt in videos.values()]).to(network.device), cache)
-    cache.batch_select_indices(torch.tensor([list(videos).index(id(p.rows)) for p in prompts], device=network.device))
-    known = [prompt.video_end for prompt in prompts]
-    rest = collate([prompt.part(start) for prompt, start in zip(prompts, known, strict=True)])
-    sees_video = (torch.arange(max(known)) < torch.tensor(known)[:, None, None]).expand(-1, rest.tokens.shape[1], -1)
-    return cache, known, replace(rest, visible=torch.cat([sees_video, rest.visible], dim=2))
+    tree: Tree
+    growth: int  # the positions that one prompt's hypotheses usually add
+    ends: dict[int, int] = field(default_factory=dict)  # a prompt's index -> its last node
+
+    @property
+    def size(self) -> int:
+        return len(self.tree) + self.growth * len(self.ends)
+
+
+def _share(prompts: Sequence[Tree], growth: int = 0) -> list[_SharedPrompts]:
+    """Those about one video share its encoding. Without a video, the turns of one dialogue share its text."""
+    by_beginning: dict[object, list[_SharedPrompts]] = defaultdict(list)
+    for index, prompt in enumerate(prompts):
+        alike = by_beginning[tuple(prompt.tokens[:_TELLING_TOKENS]) if prompt.rows is None else id(prompt.rows)]
+        if not alike or alike[-1].size > MAX_TREE_NODES:
+            alike.append(_SharedPrompts(Tree(prompt.rows), growth))
+        alike[-1].ends[index] = alike[-1].tree.add(Example(prompt.tokens, prompt.segments))
+    return [shared for alike in by_beginning.values() for shared in alike]
 
 
 class _Continuations:
-    """The hypotheses of several prompts, with one cache row a prompt.
+    """The hypotheses of several prompts, with one cache row for each tree of prompts.
 
-    All of a prompt's hypotheses are appended to its row, and a mask lets each see only its own ancestors.
-    So the prompt is encoded once, and the cache is never copied for a beam or reordered.
+    All of a tree's hypotheses are appended to its row, and a mask lets each see only its own ancestors.
+    So what prompts have in common is encoded once, and the cache is never copied for a beam or reordered.
     """
 
     def __init__(
-        self, network: DialogueNetwork, prompts: Sequence[Tree], kv_cache: KvCache | None, on_tokens: OnTokens = None
+        self,
+        network: DialogueNetwork,
+        trees: Sequence[_SharedPrompts],
+        kv_cache: KvCache | None,
+        on_tokens: OnTokens = None,
     ) -> None:
-        assert len(prompts) == 1 or not (kv_cache or on_tokens)
         self.network, self.on_tokens = network, on_tokens
+        self.cache, known = kv_cache.take(trees[0].tree) if kv_cache else (DynamicCache(), 0)
+        batch = collate([shared.tree for shared in trees]).after(known).to(network.device)
+        places = [(row, end - known) for row, shared in enumerate(trees) for end in shared.ends.values()]
+        self.cache_rows, ends = torch.tensor(places, device=network.device).T  # of each prompt
+        self.alive = torch.arange(len(places), device=network.device)  # the prompts that go on
+        self.hidden = network(batch, self.cache)[self.cache_rows, ends][:, None]  # [B, hypotheses, H]
         if kv_cache:
-            self.cache, start = kv_cache.take(prompts[0])
-            known, batch = [start], collate(prompts).after(start)
-        else:
-            self.cache, known, batch = _after_videos(network, prompts)
-        batch = batch.to(network.device)
-        self.alive = torch.arange(len(prompts), device=network.device)  # indices into `prompts`
-        ends = self.alive.new_tensor([len(prompt) - 1 - start for prompt, start in zip(prompts, known, strict=True)])
-        self.hidden = network(batch, self.cache)[self.alive, ends][:, None]  # [B, hypotheses, H]
-        if kv_cache:
-            kv_cache.tokens = prompts[0].tokens
-        self.visible = batch.visible[self.alive, ends][:, None]  # [B, hypotheses, S]
-        self.segments = batch.segments[self.alive, ends][:, None]
-        self.positions = batch.positions[self.alive, ends][:, None]
-        self.tokens = ends.new_empty(len(prompts), 1, 0)  # [B, hypotheses, written so far]
+            kv_cache.tokens = trees[0].tree.tokens
+        self.visible = batch.visible[self.cache_rows, ends][:, None]  # [B, hypotheses, S]
+        self.segments = batch.segments[self.cache_rows, ends][:, None]
+        self.positions = batch.positions[self.cache_rows, ends][:, None]
+        self.tokens = ends.new_empty(len(places), 1, 0)  # [B, hypotheses, written so far]
 
     def log_probabilities(self) -> torch.Tensor:
         """[B, hypotheses, vocabulary]"""
@@ -90,17 +103,36 @@ class _Continuations:
 
     def extend(self, keep: torch.Tensor, parents: torch.Tensor, tokens: torch.Tensor) -> None:
         """Drop the prompts where `keep` is false; in the others, hypothesis `parents` gains `tokens`."""
-        if not keep.all():
-            self.cache.batch_select_indices(keep.nonzero()[:, 0])
-        rows, parents, tokens = keep.nonzero(), parents[keep], tokens[keep]
-        itself = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device).expand(len(rows), -1, -1)
-        self.visible = torch.cat([self.visible[rows, parents], itself], dim=2)
-        self.tokens = torch.cat([self.tokens[rows, parents], tokens[..., None]], dim=2)
+        kept, parents, tokens = keep.nonzero(), parents[keep], tokens[keep]
+        self.tokens = torch.cat([self.tokens[kept, parents], tokens[..., None]], dim=2)
         if self.on_tokens and (agreed := int((self.tokens[0] == self.tokens[0, 0]).all(dim=0).cumprod(dim=0).sum())):
             self.on_tokens(self.tokens[0, 0, :agreed].tolist())
         self.alive, self.segments, self.positions = self.alive[keep], self.segments[keep], self.positions[keep] + 1
-        segments, positions = self.segments.expand_as(tokens), self.positions.expand_as(tokens)
-        self.hidden = self.network(Batch(tokens, segments, positions, self.visible, torch.empty(0)), self.cache)
+        used, rows = self.cache_rows[keep].unique(return_inverse=True)
+        if len(used) <= self.cache_rows[-1]:
+            self.cache.batch_select_indices(used)
+        self.cache_rows = rows
+        self._encode(tokens, self.visible[kept, parents])
+
+    def _encode(self, tokens: torch.Tensor, ancestors: torch.Tensor) -> None:
+        """The prompts of a cache row take a slot each in its new positions. Empty slots attend to themselves alone."""
+        rows, hypotheses = self.cache_rows, tokens.shape[1]
+        slots = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        row_count, slot_count = int(rows[-1]) + 1, int(slots.max()) + 1
+
+        def in_slots(values: torch.Tensor) -> torch.Tensor:
+            """[B, hypotheses, ...] -> [cache rows, slots x hypotheses, ...]"""
+            empty = values.new_zeros(row_count, slot_count, *values.shape[1:])
+            return empty.index_put((rows, slots), values).flatten(1, 2)
+
+        def by_prompt(values: torch.Tensor) -> torch.Tensor:
+            return values.unflatten(1, (slot_count, hypotheses))[rows, slots]
+
+        itself = torch.eye(slot_count * hypotheses, dtype=torch.bool, device=rows.device).expand(row_count, -1, -1)
+        visible = torch.cat([in_slots(ancestors), itself], dim=2)
+        segments, positions = (in_slots(values.expand_as(tokens)) for values in (self.segments, self.positions))
+        hidden = self.network(Batch(in_slots(tokens), segments, positions, visible, torch.empty(0)), self.cache)
+        self.hidden, self.visible = by_prompt(hidden), by_prompt(visible)
 
 
 @torch.inference_mode()
@@ -113,14 +145,21 @@ def decode(
     on_tokens: OnTokens = None,
 ) -> list[Decoded]:
     """For each prompt, from 1 to `max_tokens` tokens. `on_tokens` gets what a lone one's hypotheses agree on."""
-    search = _beam_search if settings.method == "beam" else _single_path
-    return search(_Continuations(network, prompts, kv_cache, on_tokens), prompts, eos, settings)
+    assert len(prompts) <= 1 or not (kv_cache or on_tokens)
+    search, hypotheses = (_beam_search, settings.beams) if settings.method == "beam" else (_single_path, 1)
+    trees = _share(prompts, growth=hypotheses * min(settings.max_tokens, _USUAL_ANSWER_TOKENS))
+    answers: dict[int, Decoded] = {}
+    for group in group_by_size([shared.size for shared in trees], _BATCH_POSITIONS):
+        state = _Continuations(network, [trees[index] for index in group], kv_cache, on_tokens)
+        indices = [prompt for index in group for prompt in trees[index].ends]
+        answers.update(zip(indices, search(state, [prompts[index] for index in indices], eos, settings), strict=True))
+    return [answers[index] for index in range(len(prompts))]
 
 
 @torch.inference_mode()
 def next_token_scores(network: DialogueNetwork, prompt: Tree, kv_cache: KvCache | None = None) -> torch.Tensor:
     """Log-probabilities, [vocabulary]."""
-    return _Continuations(network, [prompt], kv_cache).log_probabilities()[0, 0]
+    return _Continuations(network, _share([prompt]), kv_cache).log_probabilities()[0, 0]
 
 
 def _beam_search(state: _Continuations, prompts: Sequence[Tree], eos: int, settings: DecodeSettings) -> list[Decoded]:

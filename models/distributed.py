@@ -78,15 +78,17 @@ class ProcessGroup:
         # A parameter that no process used keeps no gradient, so that Adam leaves it alone.
         used = self.sum({index: 1 for index, p in enumerate(parameters) if p.grad is not None})
         bucket: list[torch.Tensor] = []  # one exchange for many parameters, as each has a delay of its own
+        values, last = 0, max(used, default=None)
         for index in sorted(used):
             parameter = parameters[index]
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
             bucket.append(parameter.grad)
-            if sum(gradient.numel() for gradient in bucket) >= _BUCKET_VALUES or index == max(used):
+            values += parameter.numel()
+            if values >= _BUCKET_VALUES or index == last:
                 torch.distributed.all_reduce(joined := torch.cat([gradient.flatten() for gradient in bucket]))
                 for gradient, total in zip(bucket, joined.split([it.numel() for it in bucket]), strict=True):
                     gradient.copy_(total.view_as(gradient))
-                bucket = []
+                bucket, values = [], 0
 
 
 @contextmanager

@@ -18,8 +18,6 @@ from pipeline.models.sequence import Example, recent
 from pipeline.models.settings import DecodeSettings
 
 PRIOR_DISCOUNT = 0.5  # chosen from 0, 0.5 and 1 on MSR-VTT's validation clips
-_BATCH_POSITIONS = 6144  # of prompts and their hypotheses together
-_USUAL_ANSWER_TOKENS = 20  # the few answers that run longer soon have their batch to themselves
 _SCORED_POSITIONS = 1024  # nearly each has its own logits
 
 
@@ -120,12 +118,5 @@ def _continue(
     on_tokens = (lambda tokens: on_text(model.builder.reply(tokens, False))) if on_text else None
     settings = settings.model_copy(update={"max_tokens": min(settings.max_tokens, model.builder.answer_room)})
     trees = [merge([prompt], rows)[0] for prompt, rows in zip(prompts, videos, strict=True)]
-    usual_tokens = min(settings.max_tokens, _USUAL_ANSWER_TOKENS)
-    growth = usual_tokens * (settings.beams if settings.method == "beam" else 1)
-    texts = [""] * len(trees)
-    for group in group_by_size([len(tree) + growth for tree in trees], _BATCH_POSITIONS):
-        batch = [trees[index] for index in group]
-        written = decode(model.network, batch, model.builder.eos, settings, kv_cache, on_tokens)
-        for index, decoded in zip(group, written, strict=True):
-            texts[index] = model.builder.reply(decoded.tokens, decoded.is_cut_off)
-    return texts
+    written = decode(model.network, trees, model.builder.eos, settings, kv_cache, on_tokens)
+    return [model.builder.reply(decoded.tokens, decoded.is_cut_off) for decoded in written]

@@ -39,7 +39,7 @@ class DialogueModel:
     builder: SequenceBuilder
 
     @classmethod
-    def pretrained(cls, card: ModelCard, flag: str = "--backbone") -> "DialogueModel":
+    def pretrained(cls, card: ModelCard, flag: str = "--backbone", will_train: bool = False) -> "DialogueModel":
         """The card's backbone as published, with any new layers untrained. `flag` is the option that names it."""
         name, revision = (card.pretrained.name, card.pretrained.revision) if card.pretrained else card.backbone
         if card.reads_frames:
@@ -47,13 +47,14 @@ class DialogueModel:
         else:
             model = cls(card, *causal.build_network(*causal.load_backbone(name, card.settings, revision), card))
         # The starter's family is held to this by a test. Trying it at each start would read every weight once more.
-        if not (card.pretrained or model.network.backbone.config.model_type == "smolvlm"):
+        is_tested = not will_train and model.network.backbone.config.model_type == "smolvlm"
+        if not (card.pretrained or is_tested):
             require_parity(model.network, model.builder, name)
         return model
 
     @classmethod
     def for_training(cls, card: ModelCard) -> "DialogueModel":
-        model, (name, revision) = cls.pretrained(card), card.backbone
+        model, (name, revision) = cls.pretrained(card, will_train=True), card.backbone
         if card.settings.lora_rank or card.reads_frames:  # its folder will hold only what training changes
             pretrained = Pretrained(
                 name=str(Path(name).absolute()) if Path(name).is_dir() else name,

@@ -38,18 +38,8 @@ class Tree:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    @property
-    def video_end(self) -> int:
-        """Of a tree without branches: how many positions reach to the last row."""
-        return max((place + 1 for place, token in enumerate(self.tokens) if token <= FIRST_ROW), default=0)
-
-    def part(self, start: int, end: int | None = None) -> "Tree":
-        """Of a tree without branches: some positions, which keep their numbers."""
-        tokens, segments, positions = (values[start:end] for values in (self.tokens, self.segments, self.positions))
-        rows = self.rows if start < self.video_end else None
-        return Tree(rows, tokens, segments, positions, parents=list(range(-1, len(tokens) - 1)))
-
-    def add(self, example: Example) -> None:
+    def add(self, example: Example) -> int:
+        """Returns the node of its last token."""
         node = -1
         for position, (token, segment) in enumerate(zip(example.tokens, example.segments, strict=True)):
             parent, node = node, self._children.setdefault((node, token, segment), len(self))
@@ -61,6 +51,7 @@ class Tree:
             if position in example.targets:
                 weight = 1 / len(example.targets) if example.counts_once else 1.0
                 self.targets.append(Target(example.task, node, example.targets[position], weight))
+        return node
 
 
 def merge(examples: Iterable[Example], rows: np.ndarray | None) -> list[Tree]:

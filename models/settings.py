@@ -71,6 +71,11 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
         return self.setting != "text"
 
     @property
+    def frame_precision(self) -> Precision:
+        """Of a vision-language model's frame tokens, in training and afterwards."""
+        return "float32" if self.precision == "float32" else "auto"
+
+    @property
     def caption_share(self) -> float:
         """How often, in training, an answer sees the dialogue's caption."""
         return float(self.recaption) if self.setting == "video" else 1 - self.caption_dropout

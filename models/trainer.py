@@ -21,12 +21,11 @@ from pipeline.models.model import DialogueModel, arrays_of
 from pipeline.models.packing import Tree, group_by_size, merge
 from pipeline.models.schedule import Schedule
 from pipeline.models.settings import Task
+from pipeline.models.tree_attention import TREE_ATTENTION
 
 _MAX_GRADIENT_NORM = 1.0
 # Positions in one pass. A step accumulates over passes, so this affects only speed and memory.
 _PASS_POSITIONS = {"cpu": 512, "other": 4096}
-# On a CPU, only unfused attention gains from bfloat16. It keeps every score in memory, so long passes stay fused.
-_MAX_UNFUSED_POSITIONS = 512
 _VALIDATION_GROUP = 16  # dialogues between two looks at whether to stop
 
 
@@ -71,8 +70,9 @@ class Trainer:
         self.accelerator = Accelerator(cpu=device.type == "cpu", mixed_precision=precision, device_placement=False)
         self.optimiser = self.accelerator.prepare_optimizer(self.adam)
         self.pass_positions = _PASS_POSITIONS.get(device.type, _PASS_POSITIONS["other"])
-        self.unfused_attention = device.type == "cpu" and precision == "bf16"
-        self.usual_attention = self.network.backbone.config._attn_implementation
+        config = self.network.backbone.config.get_text_config()
+        if device.type == "cpu" and precision == "bf16" and config._attn_implementation == "sdpa":
+            config._attn_implementation = TREE_ATTENTION
         self._loader, self._next = ThreadPoolExecutor(1), dict[int, Future[list[Tree]]]()  # by step
 
     def step(self, step: int, dialogues: Sequence[Dialogue]) -> dict[Task, float]:
@@ -165,9 +165,6 @@ class Trainer:
 
     def _passes(self, trees: Sequence[Tree]) -> Iterator[dict[Task, torch.Tensor]]:
         for group in group_by_size([len(tree) for tree in trees], self.pass_positions):
-            if self.unfused_attention:
-                is_short = len(trees[group[0]]) <= _MAX_UNFUSED_POSITIONS
-                self.network.backbone.config._attn_implementation = "eager" if is_short else self.usual_attention
             with self.accelerator.autocast():
                 losses = summed_losses(self.network, [trees[index] for index in group])
             yield losses

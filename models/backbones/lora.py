@@ -32,3 +32,4 @@ def narrow_frozen_layers(backbone: PreTrainedModel, dtype: torch.dtype) -> None:
         if isinstance(module, LoraLayer):
             module.get_base_layer().to(dtype)
             module.cast_input_dtype_enabled = False
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype))  # once for layer and adapter

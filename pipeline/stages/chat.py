@@ -83,7 +83,9 @@ class Model:
 
     @cached_property
     def extraction(self) -> Extraction:
-        return Extraction(self.workspace, self.card.feature_set, (), self.weights, Executor(self.device))
+        precision = self.card.settings.frame_precision if self.card.reads_frames else None
+        executor = Executor(self.device)
+        return Extraction(self.workspace, self.card.feature_set, (), self.weights, executor, precision=precision)
 
     @cached_property
     def timelines(self) -> Timelines:

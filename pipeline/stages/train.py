@@ -117,7 +117,8 @@ def train(
             record.decode = earlier.decode
         if record.feature_set and record.feature_set.frame_tokens and not record.finished:
             needed = [*data.videos.values(), *(test.videos.values() if test else [])]
-            frame_tokens = Extraction(workspace, record.feature_set, executor=Executor(group.device))
+            executor, precision = Executor(group.device), settings.frame_precision
+            frame_tokens = Extraction(workspace, record.feature_set, executor=executor, precision=precision)
             frame_tokens.require(entry.sources[0] for entry in needed)
         group.broadcast((record, data))
         if record.finished:

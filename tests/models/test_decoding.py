@@ -9,7 +9,7 @@ from pipeline.models.decoding import decode, nucleus_sample
 from pipeline.models.generation import Question, answer
 from pipeline.models.packing import merge
 from pipeline.models.run_conversation import RunConversation
-from pipeline.models.sequence import FIRST_ROW
+from pipeline.models.sequence import FIRST_ROW, Segment, marker
 from pipeline.models.settings import DecodeSettings
 from tests.models import plain
 
@@ -43,6 +43,29 @@ def test_cached_batched_beam_search_returns_what_a_plain_one_does(beams, bonus, 
     wanted = [plain.beam_search(model.network, p, rows, model.builder.eos, settings) for p, rows in prompts]
     assert decoded(model, prompts, beams=beams, length_bonus=bonus) == wanted
     assert len({len(tokens) for tokens in wanted}) > 1, "prompts must leave the batch at different steps"
+
+
+@pytest.mark.parametrize("method", ["beam", "greedy", "nucleus"])
+@pytest.mark.parametrize(("has_video", "tree_nodes"), [(True, 2048), (True, 60), (False, 2048)])
+def test_prompts_that_begin_alike_are_encoded_once_and_answered_as_if_alone(
+    method, has_video, tree_nodes, model, make_dialogue, make_rows, monkeypatch
+):
+    monkeypatch.setattr("pipeline.models.decoding.MAX_TREE_NODES", tree_nodes)
+    prompts = []
+    for turns, row_count in [(5, 9), (1, 4), (3, 20)]:
+        dialogue, rows = make_dialogue(turns), make_rows(row_count) if has_video else None
+        for place, turn in enumerate(dialogue.turns):
+            prompt = model.builder.prompt(
+                row_count * has_video, dialogue.caption * 8, dialogue.turns[:place], turn.question
+            )
+            prompts.append((prompt, rows))
+    prompts = [prompts[index] for index in np.random.default_rng(0).permutation([0, *range(len(prompts))])]
+    alone = [decoded(model, [prompt], method=method)[0] for prompt in prompts]
+    captions, start = [], marker(Segment.CAPTION)
+    with model.network.register_forward_pre_hook(lambda _, given: captions.append((given[0].tokens == start).sum())):
+        assert decoded(model, prompts, method=method) == alone
+    assert len(set(map(tuple, alone))) > 1
+    assert sum(captions) == 3 if tree_nodes == 2048 else sum(captions) > 3
 
 
 def test_the_length_bonus_ends_so_that_a_loop_cannot_win(model, prompts):

@@ -15,6 +15,7 @@ from pipeline import api
 from pipeline.catalogue.update import hashed_videos
 from pipeline.data.answers import read_answers
 from pipeline.data.dialogues import Turn
+from pipeline.data.packed_weights import is_bfloat16_cpu
 from pipeline.extractors.frame_tokens import FrameEncoder, FrameTokens
 from pipeline.extractors.video.clip import sliding_windows
 from pipeline.extractors.video.probe import probe
@@ -118,6 +119,19 @@ def test_fine_tuning_learns_from_frame_tokens_that_are_computed_once(
     elsewhere = shutil.copytree(report["model"], tmp_path / "model")
     new = ffmpeg("-f lavfi -i color=blue:s=64x48:r=4:d=2", tmp_path / "new.mp4")
     assert api.chat(new, run=elsewhere, work=tmp_path / "other").ask("what colour?") == "blue"
+
+
+@pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
+def test_frame_tokens_have_the_precision_of_the_run(tiny, colours, cli, tmp_path):
+    dialogs = colours / "dialogs.csv"
+    for precision, seconds in [("auto", 1), ("float32", 3)]:
+        settings = {"backbone": tiny("qwen2_vl"), "lora_rank": 2, "max_steps": 1, "precision": precision}
+        api.train(dialogs, dialogs, run=precision, work=cli.work, device="cpu", **settings)
+        model = api.load_model(precision, work=cli.work, device="cpu")
+        model.talk_about(new := ffmpeg(f"-f lavfi -i color=s=64x48:r=2:d={seconds}", tmp_path / f"{precision}.mp4"))
+        store = model.workspace.store(model.card.feature_set)
+        clips = hashed_videos(model.workspace, [colours / "red.mp4", new])
+        assert [store.read(clip.sha256).is_exact for clip in clips] == [precision == "float32"] * 2
 
 
 def test_generate_evaluate_and_run_take_the_starter(tiny, colours, cli, tmp_path):
