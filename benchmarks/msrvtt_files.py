@@ -10,6 +10,9 @@ from pathlib import Path
 
 CAPTION_QUESTION = "what happens in the video"
 OPTIONS = 5
+# A model that is not fine-tuned has to be told what kind of answer is wanted.
+QA_REQUEST = "{}? Answer with a single word."
+CAPTION_REQUEST = "What happens in the video? Answer in at most ten words."
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("labels", type=Path)
@@ -34,6 +37,8 @@ for split in ("train", "valid", "test"):
         f"{split}-captions": captions,
         f"{split}-choice": choices,
         f"{split}-qa-captioned": [record | {"caption": clip["query"]} for clip, record in asked],  # for CLM
+        f"{split}-qa-instructed": [it | {"question": QA_REQUEST.format(it["question"])} for it in questions],
+        f"{split}-captions-instructed": [it | {"question": CAPTION_REQUEST} for it in captions],
     }
     for name, records in files.items():
         (given.folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))

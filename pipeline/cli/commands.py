@@ -144,7 +144,7 @@ def evaluate(as_json: bool, **options: Any) -> None:
     folder("videos", "Videos to extract first."),
     file("test", "Questions to score. Default: validation's."),
     file("references", "References for --test."),
-    option("table", str, "Run each row of table1, table2, table3, table4 or a file."),
+    option("table", str, "Run each row of table1, table2, table3, table3-text, table4 or a file."),
     *[o.rules, *o.TRAINING, o.method, *o.FEATURES, *o.PRETRAINED, o.overwrite, o.device],
 )
 def run(as_json: bool, **options: Any) -> None:

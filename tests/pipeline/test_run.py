@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from pipeline.config import read_recipe
 from pipeline.models.model import DialogueModel
 from pipeline.stages import evaluate
 from pipeline.stages.tables import read_table
@@ -31,7 +32,14 @@ def test_rows_that_share_a_run_have_the_same_training_settings():
     assert len(runs) == 11
 
 
-@pytest.mark.parametrize("name", ["table1", "table2", "table3", "table4"])
+def test_the_text_only_table_of_histories_shares_the_run_of_its_recipe():
+    table, recipes = read_table("table3-text")
+    settings = {row.run: recipe.train_settings() for row, recipe in zip(table.rows, recipes, strict=True)}
+    assert [(it.history, it.uses_video) for it in settings.values()] == [(0, False), (1, False), (3, False), (9, False)]
+    assert settings["dstc7-gpt2"] == read_recipe("dstc7-gpt2").train_settings()
+
+
+@pytest.mark.parametrize("name", ["table1", "table2", "table3", "table3-text", "table4"])
 def test_the_published_figures_are_the_papers(name, shared):
     figures = " ".join(re.findall(r"\d\.\d{3}", (shared / "paper.md").read_text()))
     for row in read_table(name)[0].rows:
