@@ -31,14 +31,17 @@ for split in ("train", "valid", "test"):
         options = [other["query"] for other in draws.sample([c for c in chosen if c is not clip], OPTIONS - 1)]
         options.insert(right := draws.randrange(OPTIONS), clip["query"])
         choices.append({"video": clip["video"], "question": CAPTION_QUESTION, "options": options, "answer": right})
+    instructed_questions = [it | {"question": QA_REQUEST.format(it["question"])} for it in questions]
+    instructed_captions = [it | {"question": CAPTION_REQUEST} for it in captions]
     files = {
         split: questions + captions,
         f"{split}-qa": questions,
         f"{split}-captions": captions,
         f"{split}-choice": choices,
         f"{split}-qa-captioned": [record | {"caption": clip["query"]} for clip, record in asked],  # for CLM
-        f"{split}-qa-instructed": [it | {"question": QA_REQUEST.format(it["question"])} for it in questions],
-        f"{split}-captions-instructed": [it | {"question": CAPTION_REQUEST} for it in captions],
+        f"{split}-instructed": instructed_questions + instructed_captions,
+        f"{split}-qa-instructed": instructed_questions,
+        f"{split}-captions-instructed": instructed_captions,
     }
     for name, records in files.items():
         (given.folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))

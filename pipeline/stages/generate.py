@@ -1,9 +1,10 @@
 """The generate stage: answers to a file's questions."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from importlib.metadata import version
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from pipeline.stages.chat import CaptionSource, Model
 from pipeline.tracks.choice import weight_finder
 from pipeline.training.dialogues import seen_in_training
 
-CHUNK, STARTER_CHUNK = 128, 8  # questions between saves
+CHUNK, STARTER_CHUNK = 128, 8  # the most questions between saves
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class GenerateOptions:
 
 
 class Answers(Document):
-    """The answers so far, in the dialogues' order, and the captions that the model wrote for them."""
+    """The answers so far, video by video, and the captions that the model wrote for them."""
 
     answers: list[str] = []
     captions: dict[str, str] = {}  # by the video's content
@@ -106,14 +107,19 @@ def generate(
         "captions": source,
         "shuffled_videos": options.shuffle_videos,
     }
-    asked = [[d.video, d.caption, [astuple(turn) for turn in d.turns]] for d in dialogues]
+    order = _video_by_video(dialogues)
+    queue = [dialogues[place] for place in order]
+    asked = [[d.video, d.caption, [astuple(turn) for turn in d.turns]] for d in queue]
     key = key_of([_model_key(model), recipe, contents, asked, *_rounded_rows(model, contents.values())])
     recipe |= {"model": model.name, "key": key}
     saved = workspace.root / "answers" / f"{key}.json"
     done = Answers.read_or_new(saved)
 
+    def as_filed() -> list[str]:
+        return [answer for _, answer in sorted(zip(order, done.answers, strict=True))]
+
     def content(answers_only: bool) -> bytes:
-        entries = result_entries(dialogues, done.answers, answers_only)
+        entries = result_entries(dialogues, as_filed(), answers_only)
         for entry in entries if source == "written" else ():
             entry["written_caption"] = done.captions[contents[entry["image_id"]]]
         return answer_file_bytes(output, entries, recipe)
@@ -129,9 +135,9 @@ def generate(
         if model.card.reads_frames and (causes := model.extract(list(files.values()))):
             raise UnusableVideoError(files[min(causes)].path, causes[min(causes)])
         if model.folder:
-            require_fit(model.loaded, dialogues[len(done.answers) :], workspace, contents, answered_only=False)
+            require_fit(model.loaded, queue[len(done.answers) :], workspace, contents, answered_only=False)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
-            while chunk := dialogues[len(done.answers) :][: CHUNK if model.folder else STARTER_CHUNK]:
+            while chunk := _next_chunk(queue[len(done.answers) :], CHUNK if model.folder else STARTER_CHUNK):
                 if model.folder:
                     _answer_chunk(model, chunk, contents, source, done)
                 else:
@@ -141,7 +147,7 @@ def generate(
         require_free(output, options.overwrite, is_ours)  # answering can take hours
 
     write_output(output, content(options.answers_only))
-    return done.answers
+    return as_filed()
 
 
 def require_answer_path(output: Path) -> None:
@@ -163,6 +169,20 @@ def shuffled(contents: dict[str, str], seed: int) -> dict[str, str]:
         raise UserError("Shuffling needs dialogues about at least two different videos.")
     other = dict(zip(order, order[1:] + order[:1], strict=True))
     return {name: other[content] for name, content in contents.items()}
+
+
+def _video_by_video(dialogues: Sequence[Dialogue]) -> list[int]:
+    """Their places, in the order in which they are answered: neighbours share their video's encoding."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, dialogue in enumerate(dialogues):
+        places[dialogue.video].append(place)
+    return list(chain.from_iterable(places.values()))
+
+
+def _next_chunk(queue: Sequence[Dialogue], size: int) -> Sequence[Dialogue]:
+    """It ends with a video's last question, unless that video alone has more than fit."""
+    ends = (end for end in range(size, 0, -1) if end >= len(queue) or queue[end].video != queue[end - 1].video)
+    return queue[: next(ends, size)]
 
 
 def _model_key(model: Model) -> object:

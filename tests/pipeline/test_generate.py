@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -28,11 +29,35 @@ def test_a_stopped_job_answers_only_what_is_left(command, cli, tmp_path, monkeyp
     cli(*command, code=130)
     cli(*command)
     cli(*command)
-    assert sizes == [50, 22, 22]
+    assert sizes == [48, 24, 24]  # each clip has three questions
     assert "--overwrite" in cli.error(*command, "--decoding", "greedy")
     cli(*command, "--decoding", "greedy", "--overwrite")
-    assert sizes[3:] == [50, 22]
+    assert sizes[3:] == [48, 24]
     assert len(json.loads((tmp_path / "out.json").read_text())["dialogs"]) == 72
+
+
+@pytest.mark.parametrize(("chunk", "encodings"), [(10, 24), (2, 48)])
+def test_scattered_questions_share_their_video_and_keep_their_places(
+    chunk, encodings, imported, corpus, tmp_path, monkeypatch
+):
+    def answers(dialogs, name):
+        (asked := tmp_path / f"{name}.json").write_text(json.dumps({"dialogs": dialogs}))
+        imported("generate", "--dialogs", asked, "--output", output := tmp_path / f"{name}-answers.json")
+        return json.loads(output.read_text())["dialogs"]
+
+    def answer(model, questions, settings):
+        videos.append(len({id(question.rows) for question in questions}))
+        return real(model, questions, settings)
+
+    imported("train", *corpus.training, "--max-steps", 60)
+    dialogs = json.loads((corpus.folder / "questions.json").read_text())["dialogs"]
+    together, order = answers(dialogs, "together"), np.random.default_rng(0).permutation(len(dialogs))
+    real, videos = generation.answer, []
+    monkeypatch.setattr(generate, "CHUNK", chunk)
+    monkeypatch.setattr(generation, "answer", answer)
+    assert answers([dialogs[place] for place in order], "scattered") == [together[place] for place in order]
+    assert len({entry["dialog"][-1]["answer"] for entry in together}) > 1
+    assert sum(videos) == encodings
 
 
 @pytest.mark.skipif(not is_bfloat16_cpu(torch.device("cpu")), reason="needs a CPU with AVX-512 BF16")
