@@ -54,7 +54,9 @@ FEATURES = [
     option("stride", int, "Frames from one window to the next. Default: the window."),
     option("fps", float, "Frames a second at which videos are sampled. Default: 25; for siglip, 10."),
     option(
-        "precision", Precision, "auto (default): 16 bits if quicker, within 2%. Remembered; `run` also trains in it."
+        "precision",
+        Precision,
+        "auto (default): 16 bits if quicker, rows within 2%. Remembered; `run` also trains in it.",
     ),
 ]
 EXECUTOR = [

@@ -16,6 +16,7 @@ from pipeline.data.answers import answer_file_bytes, result_entries
 from pipeline.data.catalogue import Entry, HashedFile
 from pipeline.data.dialogues import Dialogue, every_turn, last_turns, read_dialogues, turns_to_answer
 from pipeline.data.errors import UnusableVideoError, UserError
+from pipeline.data.features import Precision
 from pipeline.data.files import Document, key_of
 from pipeline.data.output_files import require_free, write_output
 from pipeline.data.spreadsheets import OFFICE_SUFFIXES
@@ -195,21 +196,28 @@ def _model_key(model: Model) -> object:
 
 
 def _rounded_rows(model: Model, contents: Iterable[str]) -> list[str]:
-    """The videos whose rows `extract --precision float32` would replace, which may change their answers."""
-    if not (model.folder and model.card.feature_set) or model.card.reads_frames:
+    """The videos whose rows an extraction in float32 would replace, which may change their answers."""
+    if not (model.folder and model.card.feature_set):
         return []
     exact = FeatureStore(model.workspace.features, model.card.feature_set, "float32")
-    return sorted(filter(exact.missing, set(contents)))
+    rounded = {content for content in set(contents) if exact.missing(content)}
+    if model.card.reads_frames and _precision_used(model, model.card.settings.frame_precision) == "float32":
+        # Tokens that it lacks are about to be made, and exactly.
+        rounded = {content for content in rounded if not model.extraction.store.missing(content)}
+    return sorted(rounded)
 
 
 def _decoding_used(model: Model) -> dict[str, object]:
-    """With the precision that this machine gives."""
-    used = model.decoding.model_dump()
-    if used["precision"] == "auto":
-        from pipeline.data.packed_weights import has_bfloat16
+    return model.decoding.model_dump() | {"precision": _precision_used(model, model.decoding.precision)}
 
-        used["precision"] = "bfloat16" if has_bfloat16(choose_device(model.device)) else "float32"
-    return used
+
+def _precision_used(model: Model, precision: Precision) -> str:
+    """What it comes to on this machine."""
+    if precision != "auto":
+        return precision
+    from pipeline.data.packed_weights import has_bfloat16
+
+    return "bfloat16" if has_bfloat16(choose_device(model.device)) else "float32"
 
 
 def _answer_chunk(

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -132,6 +133,24 @@ def test_frame_tokens_have_the_precision_of_the_run(tiny, colours, cli, tmp_path
         store = model.workspace.store(model.card.feature_set)
         clips = hashed_videos(model.workspace, [colours / "red.mp4", new])
         assert [store.read(clip.sha256).is_exact for clip in clips] == [precision == "float32"] * 2
+
+
+def test_answers_are_worked_out_again_only_when_exact_frame_tokens_replace_rounded_ones(tiny, colours, cli, tmp_path):
+    def answers_key():
+        api.generate(asked, output := tmp_path / "out.json", videos=new, overwrite=True, max_tokens=2, **where)
+        return json.loads(output.read_text())["generated_with"]["key"]
+
+    where, dialogs = {"work": cli.work, "device": "cpu"}, colours / "dialogs.csv"
+    api.train(dialogs, dialogs, backbone=tiny("qwen2_vl"), lora_rank=2, max_steps=1, **where)
+    new = ffmpeg("-f lavfi -i color=s=64x48:r=2:d=1", tmp_path / "new.mp4")
+    (asked := tmp_path / "asked.csv").write_text("video,question\nnew,what colour?\n")
+    assert answers_key() == answers_key(), "making the tokens leaves the key as it was"
+    model, keys = api.load_model(**where), set()
+    track, content = model.extraction.store.tracks["frames"], hashed_videos(model.workspace, [new])[0].sha256
+    for is_exact in (False, True):
+        track.write(content, replace(track.read(content), is_exact=is_exact))
+        keys.add(answers_key())
+    assert len(keys) == 2
 
 
 def test_generate_evaluate_and_run_take_the_starter(tiny, colours, cli, tmp_path):
