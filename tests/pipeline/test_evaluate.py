@@ -137,7 +137,7 @@ def test_the_best_answers_have_the_score_that_the_docs_give(cli, shared):
     root, references = Path(__file__).parents[2], shared / "avsd/test_set4DSTC7-AVSD_multiref.json"
     report = cli.json("evaluate", "--answers", root / "benchmarks/results/dstc7-best.json", "--references", references)
     assert report["answers"] == 1710
-    assert f"**{report['CIDEr']:.3f}**" in (root / "docs/scores.md").read_text()
+    assert f"**{report['CIDEr']:.3f}** | {report['Accuracy_yes_no']:.1%} |" in (root / "docs/scores.md").read_text()
 
 
 def test_the_answers_about_real_video_have_the_scores_that_the_docs_give(cli, shared, tmp_path):
@@ -151,3 +151,6 @@ def test_the_answers_about_real_video_have_the_scores_that_the_docs_give(cli, sh
     for page in ("README.md", "docs/real-video.md"):
         assert f"**{qa['Accuracy']:.1%}**" in (root / page).read_text()
         assert f"{captions['CIDEr']:.3f}**" in (root / page).read_text()
+    control = ["--answers", root / "benchmarks/results/msrvtt-untrained.json"]
+    untrained = cli.json("evaluate", *control, "--references", tmp_path / "test-qa-instructed.jsonl")
+    assert f"| {untrained['Accuracy']:.1%} (" in (root / "docs/real-video.md").read_text()
