@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 MAX_TEXT_FILE_MB = 500
 _HASHED_BLOCK_BYTES = 64 << 20
 _PARTIAL = ".partial-"
+_THIS_PROCESS = secrets.token_hex(4)  # in a container, a killed process may have had the same pid
 REMAKE = "Restore it, or delete it so that it is made again; then run the command again."
 
 
@@ -33,7 +35,7 @@ class DamagedFileError(UserError):
 def partial_folder(parent: Path) -> Iterator[Path]:
     """A temporary folder, which `remove_partials` deletes if this process is killed."""
     parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f"{_PARTIAL}{os.getpid()}-", dir=parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"{_PARTIAL}{os.getpid()}-{_THIS_PROCESS}-", dir=parent) as folder:
         yield Path(folder)
 
 
@@ -60,7 +62,8 @@ def remove_partials(folder: Path) -> None:
     """Delete what killed writers left behind."""
     for partial in folder.glob(f"{_PARTIAL}[0-9]*-*"):
         writer = int(partial.name.split("-")[1])
-        if writer == os.getpid() or not psutil.pid_exists(writer):
+        is_alive = _THIS_PROCESS in partial.name if writer == os.getpid() else psutil.pid_exists(writer)
+        if not is_alive:
             shutil.rmtree(partial, ignore_errors=True)
 
 

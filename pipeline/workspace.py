@@ -78,6 +78,10 @@ class Workspace:
         return self.root / "runs"
 
     @property
+    def answers(self) -> Path:
+        return self.root / "answers"
+
+    @property
     def demo(self) -> Path:
         return self.root / "demo"
 
@@ -99,6 +103,11 @@ class Workspace:
                 if move := self._move():
                     self._rewrite_paths(move)
                 self.memory.model_copy(update=changes).write(self.root / "workspace.json")
+
+    def remove_partials(self) -> None:
+        """From the folders that all stages share."""
+        for folder in (self.root, self.answers):
+            remove_partials(folder)
 
     def follow_move(self) -> None:
         """To be called before a path is stored, so that all are as seen from one place."""

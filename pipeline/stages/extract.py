@@ -42,6 +42,7 @@ def extract(videos: FoundVideos, extraction: Extraction, overwrite: bool = False
         for spec in extraction.feature_set.streams.values() if extraction.feature_set else ():
             if is_registered(spec.extractor):
                 extractor_for(spec)  # stored rows must not pass for those of code that has been edited since
+        workspace.remove_partials()
         extraction.store.remove_partials()
         lacking: dict[str, list[str]] = defaultdict(list)  # by content
         for name, entry in entries.items():

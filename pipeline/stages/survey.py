@@ -9,7 +9,7 @@ from pipeline.catalogue.update import catalogued
 from pipeline.data.answers import answer_file_bytes
 from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UnusableVideoError, UserError
-from pipeline.data.files import Document, file_sha256, key_of
+from pipeline.data.files import Document, file_sha256, key_of, remove_partials
 from pipeline.data.output_files import is_stream, require_free, write_output
 from pipeline.stages.chat import Model
 from pipeline.stages.generate import answering_key, require_answer_path
@@ -32,7 +32,9 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
         raise UserError("A --question is empty.")
     require_answer_path(output)
     entries, failures = catalogued(model.workspace, videos)
-    folder = model.workspace.root / "answers" / key_of([answering_key(model), questions])
+    folder = model.workspace.answers / key_of([answering_key(model), questions])
+    model.workspace.remove_partials()
+    remove_partials(folder)
     record = folder.with_name(f"written-{key_of(str(output.absolute()))}.json")
     written = _Written.read_or_new(record)
 

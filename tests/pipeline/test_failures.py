@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from pipeline.data.files import partial_folder
 from pipeline.extractors import runner
 from pipeline.models import trainer
 from pipeline.training import loop
@@ -140,6 +141,15 @@ def test_another_commands_unfinished_file_is_left_alone(imported, tmp_path):
     (live := tmp_path / f"out/rgb/.partial-{os.getppid()}-a").mkdir(parents=True)
     imported("export", "--output", tmp_path / "out")
     assert live.exists()
+
+
+def test_what_a_killed_writer_left_goes_even_if_it_had_our_pid_and_what_we_are_writing_stays(cli, videos):
+    left = [cli.work / folder / f".partial-{os.getpid()}-a" for folder in ("", "answers", "features")]
+    for folder in left:
+        folder.mkdir(parents=True)
+    with partial_folder(cli.work) as ours:
+        cli("extract", "--videos", videos, *FLOW)
+        assert list(cli.work.rglob(".partial*")) == [ours]
 
 
 def test_changed_values_in_a_feature_file_are_named_and_computed_again_once_it_is_deleted(cli, videos, tmp_path):
