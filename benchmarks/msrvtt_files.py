@@ -10,6 +10,8 @@ from pathlib import Path
 
 CAPTION_QUESTION = "what happens in the video"
 OPTIONS = 5
+# For a model that is slow to train: so many questions and captions of each clip, and so many clips of the other splits.
+SAMPLED_QUESTIONS, SAMPLED_CAPTIONS, SAMPLED_CLIPS = 11, 5, 32
 # A model that is not fine-tuned has to be told what kind of answer is wanted.
 QA_REQUEST = "{}? Answer with a single word."
 CAPTION_REQUEST = "What happens in the video? Answer in at most ten words."
@@ -31,10 +33,20 @@ for split in ("train", "valid", "test"):
         options = [other["query"] for other in draws.sample([c for c in chosen if c is not clip], OPTIONS - 1)]
         options.insert(right := draws.randrange(OPTIONS), clip["query"])
         choices.append({"video": clip["video"], "question": CAPTION_QUESTION, "options": options, "answer": right})
+    sample = []
+    for clip, described in zip(chosen, captions, strict=True):
+        distinct = sorted({question for question, _ in clip["qa"]})
+        kept = draws.sample(distinct, min(SAMPLED_QUESTIONS, len(distinct)))
+        sample += [record for about, record in asked if about is clip and record["question"] in kept]
+        sample.append(described | {"answer": draws.sample(clip["captions"], SAMPLED_CAPTIONS)})
+    if split != "train":
+        few = {clip["video"] for clip in draws.sample(chosen, SAMPLED_CLIPS)}
+        sample = [record for record in questions + captions if record["video"] in few]
     instructed_questions = [it | {"question": QA_REQUEST.format(it["question"])} for it in questions]
     instructed_captions = [it | {"question": CAPTION_REQUEST} for it in captions]
     files = {
         split: questions + captions,
+        f"{split}-sample": sample,
         f"{split}-qa": questions,
         f"{split}-captions": captions,
         f"{split}-choice": choices,

@@ -52,6 +52,13 @@ class FeatureSet(BaseModel, frozen=True):
         assert self.windowing
         return self.model_copy(update={"windowing": self.windowing.model_copy(update={"decoder_version": version})})
 
+    def with_frames(self, frames: int | None) -> "FeatureSet":
+        """The frame tokens of that many frames. A set of rows stays as it is."""
+        if not (frames and self.frame_tokens):
+            return self
+        spec = self.frame_tokens.model_copy(update={"settings": self.frame_tokens.settings | {"frames": frames}})
+        return self.model_copy(update={"streams": self.streams | {FRAMES: spec}})
+
     @property
     def imported(self) -> bool:
         return self.windowing is None

@@ -12,12 +12,13 @@ Setting = Literal["text", "text+video", "video"]
 Method = Literal["beam", "greedy", "nucleus"]
 
 MAX_ANSWER_TOKENS = 128
-DEFAULT_FRAMES = 4
+DEFAULT_FRAMES, MAX_FRAMES = 4, 16
 
 
 class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     backbone: str = "openai-community/gpt2"
     lora_rank: int = Field(0, ge=0, le=1024)  # 0: train the backbone's own weights
+    lora_layers: int | None = Field(None, ge=1)  # how many of the backbone's last layers get adapters; None: all
     setting: Setting = "text+video"
     tasks: dict[Task, Annotated[float, Field(gt=0)]] = Field({"rlm": 1.0}, min_length=1)
     recaption: bool = False  # write a caption from the video, and answer from that
@@ -26,7 +27,7 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
     references: Literal["all", "first"] = "all"  # which of a question's answers are trained on
     group_answers: int = Field(12, ge=0)  # the most independent answers that share a clip's encoding; 0: as filed
     max_rows: int = Field(128, ge=1, le=512)
-    frames: int = Field(DEFAULT_FRAMES, ge=1, le=16)  # that a vision-language model sees; twice as many if long
+    frames: int = Field(DEFAULT_FRAMES, ge=1, le=MAX_FRAMES)  # that a vision-language model sees; twice as many if long
     caption_dropout: float = Field(0.5, ge=0, le=1)  # applies to "text+video" and "text"
 
     loss_per: Literal["token", "answer"] = "token"  # "answer": a long answer counts no more than a short one
@@ -64,6 +65,8 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False)
             raise ValueError("recaption goes with --setting video --tasks rlm,clm")
         if self.lora_rank and self.train_word_embeddings:
             raise ValueError("LoRA leaves the backbone's weights as they are, so train_word_embeddings cannot apply")
+        if self.lora_layers and not self.lora_rank:
+            raise ValueError("lora_layers goes with lora_rank")
         return self
 
     @property
@@ -98,3 +101,4 @@ class DecodeSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     temperature: float = Field(0.7, gt=0)
     seed: int = Field(0, ge=0)
     precision: Precision = "float32"
+    frames: int | None = Field(None, ge=1, le=MAX_FRAMES)  # that a vision-language model sees; None: as in training

@@ -57,8 +57,11 @@ class Model:
 
     @cached_property
     def card(self) -> ModelCard:
+        """Its feature set is the one that answers come from, which can have more frames than training had."""
         if self.folder:
-            return ModelCard.read(self.folder / CARD_FILE)
+            card = ModelCard.read(self.folder / CARD_FILE)
+            seen = card.feature_set and card.feature_set.with_frames(card.decoding(self.chosen).frames)
+            return card.model_copy(update={"feature_set": seen})
         track = self.texts["caption"]
         console.note(f"The pretrained starter model answers ({track.model}).")
         return starter_card(frame_features(self.workspace, track.model, track.hub_revision))

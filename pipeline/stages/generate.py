@@ -113,7 +113,8 @@ def generate(
     asked = [[d.video, d.caption, [astuple(turn) for turn in d.turns]] for d in queue]
     key = key_of([_model_key(model), recipe, contents, asked, *_rounded_rows(model, contents.values())])
     recipe |= {"model": model.name, "key": key}
-    saved = workspace.root / "answers" / f"{key}.json"
+    workspace.remove_partials()
+    saved = workspace.answers / f"{key}.json"
     done = Answers.read_or_new(saved)
 
     def as_filed() -> list[str]:
@@ -136,7 +137,8 @@ def generate(
         if model.card.reads_frames and (causes := model.extract(list(files.values()))):
             raise UnusableVideoError(files[min(causes)].path, causes[min(causes)])
         if model.folder:
-            require_fit(model.loaded, queue[len(done.answers) :], workspace, contents, answered_only=False)
+            store = feature_set and workspace.store(feature_set)
+            require_fit(model.loaded, queue[len(done.answers) :], store, contents, answered_only=False)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
             while chunk := _next_chunk(queue[len(done.answers) :], CHUNK if model.folder else STARTER_CHUNK):
                 if model.folder:
@@ -208,7 +210,9 @@ def _rounded_rows(model: Model, contents: Iterable[str]) -> list[str]:
 
 
 def _decoding_used(model: Model) -> dict[str, object]:
-    return model.decoding.model_dump() | {"precision": _precision_used(model, model.decoding.precision)}
+    return model.decoding.model_dump(exclude_none=True) | {
+        "precision": _precision_used(model, model.decoding.precision)
+    }
 
 
 def _precision_used(model: Model, precision: Precision) -> str:

@@ -41,6 +41,7 @@ class TestSet:
     questions: list[Dialogue]
     references: References
     videos: Mapping[str, Entry]
+    feature_set: FeatureSet | None  # that the questions are answered from
 
 
 class _Scores(Document):
@@ -55,7 +56,8 @@ def run_experiment(
     plan = plan_run(workspace, run, settings, inputs.sources, overwrite)
     # What would stop the scoring is found now, not after hours of training.
     held_out, with_history = plan.data.valid_as_filed(), plan.data.history(settings) > 0
-    test = _test_set(workspace, inputs, held_out, with_history, plan.record.feature_set)
+    features = plan.record.feature_set and plan.record.feature_set.with_frames(recipe.decode_settings().frames)
+    test = _test_set(workspace, inputs, held_out, with_history, features)
     train(workspace, name, settings, inputs.sources, ProcessGroup(inputs.device), overwrite, kept, test, plan)
     model = Model(workspace, run.model, text_tracks(workspace), recipe.decode_settings(), device=inputs.device)
     return _score(model, test, inputs, plan.record)
@@ -85,7 +87,7 @@ def _test_set(
             raise UserError(f"The last answers in {inputs.test} are not disclosed. Pass --references FILE.")
         references = read_references(inputs.references or inputs.test)
     match([Item(q.video, q.turns[-1].index, q.turns[-1].question, ("",)) for q in questions], references, inputs.test)
-    return TestSet(questions, references, videos_of(workspace, features, questions))
+    return TestSet(questions, references, videos_of(workspace, features, questions), features)
 
 
 def _score(model: Model, test: TestSet, inputs: Inputs, record: RunRecord | None) -> dict[str, Any]:
@@ -94,7 +96,7 @@ def _score(model: Model, test: TestSet, inputs: Inputs, record: RunRecord | None
     folder = model.folder.parent if model.folder else workspace.runs / STARTER
     is_own = folder.parent == workspace.runs  # nothing is written beside a model from elsewhere
     stem = f"{inputs.test.stem if inputs.test else 'validation'}-{model.decoding.method}"
-    answers = (folder / "answers" if is_own else workspace.root / "answers" / key_of(model.name)) / f"{stem}.json"
+    answers = (folder / "answers" if is_own else workspace.answers / key_of(model.name)) / f"{stem}.json"
     can_shuffle = model.card.feature_set and len({entry.content for entry in test.videos.values()}) > 1
     control = answers.with_name(f"{stem}-shuffled.json") if can_shuffle else None
     for path in filter(None, [answers, control]):
@@ -102,7 +104,7 @@ def _score(model: Model, test: TestSet, inputs: Inputs, record: RunRecord | None
 
     rules, files = inputs.rules or default_rules(test.references, inputs.references), filter(None, [answers, control])
     key = key_of([list(map(file_sha256, files)), asdict(test.references), rules, has_java()])
-    if not (saved := workspace.root / "answers" / f"{key}-scores.json").exists():
+    if not (saved := workspace.answers / f"{key}-scores.json").exists():
         console.note("Scoring.")
         _Scores(scores=evaluate(answers, test.references, rules, control)).write(saved)
     return {

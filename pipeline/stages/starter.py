@@ -49,7 +49,7 @@ class Starter:
 
     @cached_property
     def frame_count(self) -> int:
-        return _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
+        return self.decoding.frames or _FRAMES.get(choose_device(self.device).type, _FRAMES["cpu"])
 
     @cached_property
     def frame_encoder(self) -> "FrameEncoder":

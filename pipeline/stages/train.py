@@ -116,10 +116,12 @@ def train(
             record.progress, record.finished = earlier.progress, earlier.finished and run.has_model()
             record.decode = earlier.decode
         if record.feature_set and record.feature_set.frame_tokens and not record.finished:
-            needed = [*data.videos.values(), *(test.videos.values() if test else [])]
             executor, precision = Executor(group.device), settings.frame_precision
             frame_tokens = Extraction(workspace, record.feature_set, executor=executor, precision=precision)
-            frame_tokens.require(entry.sources[0] for entry in needed)
+            frame_tokens.require(entry.sources[0] for entry in data.videos.values())
+            if test:
+                frame_tokens = replace(frame_tokens, feature_set=test.feature_set)
+                frame_tokens.require(entry.sources[0] for entry in test.videos.values())
         group.broadcast((record, data))
         if record.finished:
             console.note(f"The run {name} is already trained.")
@@ -130,6 +132,7 @@ def train(
                 console.note(f"Replacing the run {name}: {'; '.join(changes)}.")
             if changes or not earlier:
                 _clear(run)
+            workspace.remove_partials()
             remove_partials(run.folder)
             remove_partials(run.model)
             group.barrier()

@@ -5,9 +5,9 @@ from functools import cache
 
 from pipeline.data.dialogues import Dialogue
 from pipeline.data.errors import UserError
+from pipeline.data.store import FeatureStore
 from pipeline.models.model import DialogueModel
 from pipeline.training.dialogues import VALIDATION_MARK
-from pipeline.workspace import Workspace
 
 _BYTES_THAT_ALWAYS_FIT = 1 / 16  # as a share of the context; no token is shorter than a byte
 
@@ -15,16 +15,16 @@ _BYTES_THAT_ALWAYS_FIT = 1 / 16  # as a share of the context; no token is shorte
 def require_fit(
     model: DialogueModel,
     dialogues: Iterable[Dialogue],
-    workspace: Workspace,
+    store: FeatureStore | None,
     contents: Mapping[str, str],
     answered_only: bool,
 ) -> None:
     """With `answered_only`, every answered turn is checked, as for training; otherwise each dialogue's last."""
-    feature_set, builder = model.card.feature_set, model.builder
+    builder = model.builder
 
     @cache
     def row_count(video: str) -> int:
-        count = len(workspace.store(feature_set).read_times(contents[video])) if feature_set else 0
+        count = len(store.read_times(contents[video])) if store else 0
         return min(count, model.max_rows or count)
 
     for dialogue in dialogues:

@@ -65,13 +65,15 @@ class TrainingLoop:
                 decode=record.decode,
             )
         )
-        require_fit(self.model, [*data.train, *data.valid], workspace, data.contents, answered_only=True)
+        store = record.feature_set and workspace.store(record.feature_set)
+        require_fit(self.model, [*data.train, *data.valid], store, data.contents, answered_only=True)
         if test:
             contents = {name: entry.content for name, entry in test.videos.items()}
-            require_fit(self.model, test.questions, workspace, contents, answered_only=False)
+            test_store = test.feature_set and workspace.store(test.feature_set)
+            require_fit(self.model, test.questions, test_store, contents, answered_only=False)
         rows_of, offsets = None, None
-        if record.feature_set:
-            self.store = workspace.store(record.feature_set)
+        if record.feature_set and store:
+            self.store = store
             for dialogue in {dialogue.video: dialogue for dialogue in data.valid}.values():
                 self._rows(dialogue.video)  # a damaged file shows now, and not after the first epoch
             rows_of = self._rows

@@ -124,6 +124,21 @@ def test_a_lora_folder_holds_none_of_the_backbone_and_finds_it_from_anywhere(sav
     assert DialogueModel.load(saved_lora, CPU).card.settings.lora_rank == 2
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_lora_layers_adapts_only_the_last_ones_and_the_saved_model_loads(
+    family, make_model, tiny_backbone_of, tmp_path
+):
+    def adapted(**settings):
+        model = make_model(backbone=str(tiny_backbone_of(family)), lora_rank=2, **settings)
+        return model, {name for name in model.trainable_state() if name.startswith("backbone.")}
+
+    (model, last), (_, every) = adapted(lora_layers=1), adapted()
+    assert last == {name for name in every if ".1." in name} != every
+    assert adapted(lora_layers=99)[1] == every
+    model.save(tmp_path)
+    assert DialogueModel.load(tmp_path, CPU).card.settings.lora_layers == 1
+
+
 def test_a_lora_model_takes_its_moved_backbone_and_no_other(saved_lora, tmp_path):
     moved = (tmp_path / "backbone").rename(tmp_path / "moved")
     with pytest.raises(UserError, match=r"If it has moved.*model\.json"):

@@ -153,6 +153,27 @@ def test_answers_are_worked_out_again_only_when_exact_frame_tokens_replace_round
     assert len(keys) == 2
 
 
+def test_a_model_answers_from_more_frames_than_it_was_trained_on(tiny, colours, cli, tmp_path, monkeypatch):
+    real, counts = FrameEncoder.rows, []
+    monkeypatch.setattr(FrameEncoder, "rows", lambda *given: counts.append(len(given[1].frames)) or real(*given))
+    (recipe := tmp_path / "recipe.toml").write_text(
+        "[train]\nframes = 1\nlora_rank = 2\nlora_layers = 1\n[decode]\nframes = 3\nmax_tokens = 2\n"
+    )
+    new = ffmpeg("-f lavfi -i testsrc2=s=64x48:r=2:d=4", tmp_path / "new.mp4")
+    (asked := tmp_path / "asked.csv").write_text("video,question,answer\nnew,what colour?,red\n")
+    dialogs, backbone = colours / "dialogs.csv", tiny("llava_onevision")
+    api.run(dialogs=dialogs, valid=dialogs, test=asked, config=recipe, backbone=backbone, max_steps=1, work=cli.work)
+    assert counts == [1, 1, 1, 3]
+    lengths = [len(api.load_model(work=cli.work, **it).talk_about(new).features.rows) for it in ({"frames": 2}, {})]
+    assert counts == [1, 1, 1, 3, 2]
+    assert lengths[0] < lengths[1]
+    keys = set()
+    for decode in ({"frames": 2}, {}):
+        api.generate(asked, output := tmp_path / "out.json", overwrite=True, work=cli.work, **decode)
+        keys.add(json.loads(output.read_text())["generated_with"]["key"])
+    assert len(keys) == 2
+
+
 def test_generate_evaluate_and_run_take_the_starter(tiny, colours, cli, tmp_path):
     (labels := tmp_path / "project/labels").mkdir(parents=True)
     questions, output = shutil.copy(colours / "dialogs.csv", labels / "asked.csv"), tmp_path / "answers.jsonl"
