@@ -65,11 +65,11 @@ class TrainingLoop:
                 decode=record.decode,
             )
         )
-        store = record.feature_set and workspace.store(record.feature_set)
+        store = workspace.store(record.feature_set) if record.feature_set else None
         require_fit(self.model, [*data.train, *data.valid], store, data.contents, answered_only=True)
         if test:
             contents = {name: entry.content for name, entry in test.videos.items()}
-            test_store = test.feature_set and workspace.store(test.feature_set)
+            test_store = workspace.store(test.feature_set) if test.feature_set else None
             require_fit(self.model, test.questions, test_store, contents, answered_only=False)
         rows_of, offsets = None, None
         if record.feature_set and store:
