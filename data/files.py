@@ -7,8 +7,9 @@ import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,7 @@ FORMAT_VERSION = 1
 MAX_TEXT_FILE_MB = 500
 _HASHED_BLOCK_BYTES = 64 << 20
 _PARTIAL = ".partial-"
+_LONGEST_WRITE_SECONDS = 600
 _THIS_PROCESS = secrets.token_hex(4)  # in a container, a killed process may have had the same pid
 REMAKE = "Restore it, or delete it so that it is made again; then run the command again."
 
@@ -58,13 +60,21 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind."""
-    for partial in folder.glob(f"{_PARTIAL}[0-9]*-*"):
-        writer = int(partial.name.split("-")[1])
-        is_alive = _THIS_PROCESS in partial.name if writer == os.getpid() else psutil.pid_exists(writer)
-        if not is_alive:
-            shutil.rmtree(partial, ignore_errors=True)
+def abandoned_partials(folder: Path) -> Iterator[Path]:
+    """Those whose writer does not run on this machine."""
+    for partial in folder.glob(f"{_PARTIAL}*"):
+        if named := re.match(rf"{re.escape(_PARTIAL)}([0-9]+)-", partial.name):
+            writer = int(named[1])
+            if not (_THIS_PROCESS in partial.name if writer == os.getpid() else psutil.pid_exists(writer)):
+                yield partial
+
+
+def remove_partials(folder: Path, is_shared: bool = False) -> None:
+    """Delete what killed writers left behind. In a folder that other machines may be writing to, only what is old."""
+    for partial in abandoned_partials(folder):
+        with suppress(OSError):
+            if not is_shared or time.time() - partial.stat().st_mtime > _LONGEST_WRITE_SECONDS:
+                shutil.rmtree(partial)
 
 
 def json_bytes(value: Any) -> bytes:

@@ -30,7 +30,7 @@ class Looks:
         looks = dict([*self._read(content).items(), (str(seconds), np.ascontiguousarray(tokens))][-KEPT_LOOKS:])
         metadata = _Header(order=list(looks)).as_metadata(looks.values())
         with suppress(OSError):
-            remove_partials(self.folder)
+            remove_partials(self.folder, is_shared=True)
             write_bytes(self.folder / f"{content}.safetensors", save(looks, metadata))
 
     def _read(self, content: str) -> dict[str, np.ndarray]:

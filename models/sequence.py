@@ -152,9 +152,9 @@ class SequenceBuilder:
         return example
 
 
-def question_too_long(question: str, tokens: int, room: int) -> UserError:
+def question_too_long(question: str, tokens: int, room: int, advice: str = "Shorten it.") -> UserError:
     return UserError(
-        f'The question "{question[:40]}..." has {tokens} tokens, and the model has room for {max(room, 0)}. Shorten it.'
+        f'The question "{question[:40]}..." has {tokens} tokens, and the model has room for {max(room, 0)}. {advice}'
     )
 
 

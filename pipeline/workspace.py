@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from pipeline.data.catalogue import Catalogue, HashedFile
 from pipeline.data.errors import UserError, name_some
 from pipeline.data.features import FeatureSet
-from pipeline.data.files import Document, remove_partials, write_json
+from pipeline.data.files import Document, abandoned_partials, remove_partials, write_json
 from pipeline.data.relocation import Move, guess_former_location
 from pipeline.data.store import FeatureStore
 from pipeline.data.video_names import dialogs_in
@@ -106,8 +106,10 @@ class Workspace:
 
     def remove_partials(self) -> None:
         """From the folders that all stages share."""
-        for folder in (self.root, self.answers):
-            remove_partials(folder)
+        remove_partials(self.answers, is_shared=True)
+        if any(abandoned_partials(self.root)):
+            with suppress(OSError), FileLock(self.root / ".lock"):  # which a writer holds, on whatever machine
+                remove_partials(self.root)
 
     def follow_move(self) -> None:
         """To be called before a path is stored, so that all are as seen from one place."""

@@ -81,6 +81,7 @@ class DialogueNetwork(nn.Module, ABC):
         if not backbone.supports_gradient_checkpointing:
             raise UserError(f"A {backbone.config.model_type} model has no gradient checkpointing. Train without it.")
         getattr(backbone, "activation_checkpointing_enable", backbone.gradient_checkpointing_enable)()  # renamed in 5.x
+        backbone.disable_input_require_grads()  # or the backward pass would go on through frozen first layers
 
 
 def configure(source: Source, settings: TrainSettings) -> None:

@@ -17,7 +17,9 @@ def add_adapters(backbone: PreTrainedModel, settings: TrainSettings) -> LoraMode
     layers = _frozen_layers(backbone.requires_grad_(False))
     if settings.lora_layers:
         # A name such as `model.layers.17.mlp.up_proj` holds its place in the stack.
-        depths = {name: int(number[1]) for name in layers if (number := re.search(r"\.(\d+)\.", name))}
+        numbers = {name: re.search(r"\.(\d+)\.", name) for name in layers}
+        in_decoder = set(backbone.get_decoder().modules())  # a vision tower is another stack
+        depths = {name: int(number[1]) for name, number in numbers.items() if number and layers[name] in in_decoder}
         first = max(depths.values()) + 1 - settings.lora_layers
         layers = {name: layers[name] for name, depth in depths.items() if depth >= first}
     config = LoraConfig(

@@ -59,7 +59,8 @@ class ChatSequenceBuilder(SequenceBuilder):
         room, turns = self.context - self.answer_room - row_count, list(history)
         while len(tokens := self._conversation(caption, turns, question)) > room:
             if not (turns or caption):
-                raise question_too_long(question, len(tokens), room)
+                advice = f"Shorten it, or set fewer `frames`: the video takes {row_count:,} tokens."
+                raise question_too_long(question, len(tokens), room, advice)
             turns, caption = turns[1:], caption if turns else caption[: len(caption) * 3 // 4]
         rows = range(FIRST_ROW, FIRST_ROW - row_count, -1)
         return Example([*rows, *tokens], [Segment.USER2] * (row_count + len(tokens)))

@@ -91,6 +91,7 @@ DECODING = [
     option("beams", int, "Default: 5."),
     option("max_tokens", int, "The longest answer. Default: 128; for the starter, 48."),
     option("length_bonus", float, "Beam search's bonus for each token. Default: 0.3."),
+    option("frames", int, "That a vision-language model answers from. Default: the run's; starter: 2, on a GPU 8."),
     option(
         "precision", Precision, "Of the answering model; auto is bfloat16 if quicker. Default: float32; starter: auto."
     ),

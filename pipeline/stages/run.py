@@ -53,13 +53,16 @@ def run_experiment(
 ) -> dict[str, Any]:
     """`kept` is what the model keeps as its way to answer; `recipe` says how it answers this time."""
     settings, run = recipe.train_settings(), Run(workspace.run_folder(name))
+    decoding = recipe.decode_settings()
     plan = plan_run(workspace, run, settings, inputs.sources, overwrite)
     # What would stop the scoring is found now, not after hours of training.
     held_out, with_history = plan.data.valid_as_filed(), plan.data.history(settings) > 0
-    features = plan.record.feature_set and plan.record.feature_set.with_frames(recipe.decode_settings().frames)
+    stored = plan.earlier.decode if plan.earlier and not plan.changes else {}
+    frames = decoding.frames or stored.get("frames")
+    features = plan.record.feature_set and plan.record.feature_set.with_frames(frames)
     test = _test_set(workspace, inputs, held_out, with_history, features)
     train(workspace, name, settings, inputs.sources, ProcessGroup(inputs.device), overwrite, kept, test, plan)
-    model = Model(workspace, run.model, text_tracks(workspace), recipe.decode_settings(), device=inputs.device)
+    model = Model(workspace, run.model, text_tracks(workspace), decoding, device=inputs.device)
     return _score(model, test, inputs, plan.record)
 
 

@@ -34,7 +34,7 @@ def survey(model: Model, videos: Path, questions: Sequence[str], output: Path, o
     entries, failures = catalogued(model.workspace, videos)
     folder = model.workspace.answers / key_of([answering_key(model), questions])
     model.workspace.remove_partials()
-    remove_partials(folder)
+    remove_partials(folder, is_shared=True)
     record = folder.with_name(f"written-{key_of(str(output.absolute()))}.json")
     written = _Written.read_or_new(record)
 

@@ -120,7 +120,8 @@ def train(
             frame_tokens = Extraction(workspace, record.feature_set, executor=executor, precision=precision)
             frame_tokens.require(entry.sources[0] for entry in data.videos.values())
             if test:
-                frame_tokens = replace(frame_tokens, feature_set=test.feature_set)
+                if test.feature_set != record.feature_set:
+                    frame_tokens = replace(frame_tokens, feature_set=test.feature_set)
                 frame_tokens.require(entry.sources[0] for entry in test.videos.values())
         group.broadcast((record, data))
         if record.finished:

@@ -143,13 +143,16 @@ def test_another_commands_unfinished_file_is_left_alone(imported, tmp_path):
     assert live.exists()
 
 
-def test_what_a_killed_writer_left_goes_even_if_it_had_our_pid_and_what_we_are_writing_stays(cli, videos):
+def test_what_a_killed_writer_left_goes_even_if_it_had_our_pid_and_what_may_be_under_way_stays(cli, videos):
     left = [cli.work / folder / f".partial-{os.getpid()}-a" for folder in ("", "answers", "features")]
     for folder in left:
         folder.mkdir(parents=True)
+    os.utime(left[1], (0, 0))
+    (from_elsewhere := cli.work / f"answers/.partial-{os.getpid()}-b").mkdir()
+    (users := cli.work / ".partial-2nd-try").mkdir()
     with partial_folder(cli.work) as ours:
         cli("extract", "--videos", videos, *FLOW)
-        assert list(cli.work.rglob(".partial*")) == [ours]
+        assert set(cli.work.rglob(".partial*")) == {ours, from_elsewhere, users}
 
 
 def test_changed_values_in_a_feature_file_are_named_and_computed_again_once_it_is_deleted(cli, videos, tmp_path):

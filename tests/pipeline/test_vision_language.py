@@ -22,6 +22,7 @@ from pipeline.extractors.video.clip import sliding_windows
 from pipeline.extractors.video.probe import probe
 from pipeline.extractors.video.stills import Stills
 from pipeline.extractors.video.windows import SCENES
+from pipeline.models.backbones.base import DialogueNetwork
 from pipeline.models.losses import target_losses
 from pipeline.models.packing import merge
 from tests.media import ffmpeg
@@ -164,6 +165,7 @@ def test_a_model_answers_from_more_frames_than_it_was_trained_on(tiny, colours, 
     dialogs, backbone = colours / "dialogs.csv", tiny("llava_onevision")
     api.run(dialogs=dialogs, valid=dialogs, test=asked, config=recipe, backbone=backbone, max_steps=1, work=cli.work)
     assert counts == [1, 1, 1, 3]
+    cli("chat", "--video", new, "--question", "what colour?", "--frames", 2)
     lengths = [len(api.load_model(work=cli.work, **it).talk_about(new).features.rows) for it in ({"frames": 2}, {})]
     assert counts == [1, 1, 1, 3, 2]
     assert lengths[0] < lengths[1]
@@ -172,6 +174,20 @@ def test_a_model_answers_from_more_frames_than_it_was_trained_on(tiny, colours, 
         api.generate(asked, output := tmp_path / "out.json", overwrite=True, work=cli.work, **decode)
         keys.add(json.loads(output.read_text())["generated_with"]["key"])
     assert len(keys) == 2
+
+
+def test_no_gradient_goes_below_the_adapted_layers_even_with_checkpointing(tiny, colours, cli, monkeypatch):
+    real, has_gradient = DialogueNetwork.enable_gradient_checkpointing, []
+
+    def watched(network):
+        real(network)
+        for layer in network.decoder.layers:
+            layer.register_forward_hook(lambda *call: has_gradient.append(call[2].requires_grad))
+
+    monkeypatch.setattr(DialogueNetwork, "enable_gradient_checkpointing", watched)
+    settings = {"lora_rank": 2, "lora_layers": 1, "gradient_checkpointing": True, "max_steps": 1}
+    api.train(dialogs := colours / "dialogs.csv", dialogs, backbone=tiny("llava_onevision"), work=cli.work, **settings)
+    assert has_gradient[:2] == [False, True]
 
 
 def test_generate_evaluate_and_run_take_the_starter(tiny, colours, cli, tmp_path):
