@@ -47,6 +47,8 @@ for split in ("train", "valid", "test"):
     files = {
         split: questions + captions,
         f"{split}-sample": sample,
+        f"{split}-sample-qa": [record for record in sample if record["question"] != CAPTION_QUESTION],
+        f"{split}-sample-captions": [record for record in sample if record["question"] == CAPTION_QUESTION],
         f"{split}-qa": questions,
         f"{split}-captions": captions,
         f"{split}-choice": choices,

@@ -143,14 +143,15 @@ def test_the_best_answers_have_the_score_that_the_docs_give(cli, shared):
 def test_the_answers_about_real_video_have_the_scores_that_the_docs_give(cli, shared, tmp_path):
     root, labels = Path(__file__).parents[2], shared / "real/msrvtt.jsonl"
     subprocess.run([sys.executable, "-m", "benchmarks.msrvtt_files", labels, tmp_path], cwd=root, check=True)
-    qa, captions = (
-        cli.json("evaluate", "--answers", root / f"benchmarks/results/msrvtt-gpt2-{part}.json", "--references", wanted)
-        for part, wanted in [("qa", tmp_path / "test-qa.jsonl"), ("captions", tmp_path / "test-captions.jsonl")]
-    )
-    assert (qa["answers"], captions["answers"]) == (4929, 200)
-    for page in ("README.md", "docs/real-video.md"):
-        assert f"**{qa['Accuracy']:.1%}**" in (root / page).read_text()
-        assert f"{captions['CIDEr']:.3f}**" in (root / page).read_text()
+    for recipe in ("msrvtt-gpt2", "msrvtt-best"):
+        qa, captions = (
+            cli.json("evaluate", "--answers", root / f"benchmarks/results/{recipe}-{part}.json", "--references", wanted)
+            for part, wanted in [("qa", tmp_path / "test-qa.jsonl"), ("captions", tmp_path / "test-captions.jsonl")]
+        )
+        assert (qa["answers"], captions["answers"]) == (4929, 200)
+        for page in ("README.md", "docs/real-video.md"):
+            assert f"**{qa['Accuracy']:.1%}**" in (root / page).read_text()
+            assert f"{captions['CIDEr']:.3f}**" in (root / page).read_text()
     control = ["--answers", root / "benchmarks/results/msrvtt-untrained.json"]
     untrained = cli.json("evaluate", *control, "--references", tmp_path / "test-qa-instructed.jsonl")
     assert f"| {untrained['Accuracy']:.1%} (" in (root / "docs/real-video.md").read_text()
