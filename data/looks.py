@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from pipeline.data.files import DamagedFileError, remove_partials, write_bytes
+from pipeline.data.files import DamagedFileError, write_bytes
 from pipeline.data.tensor_files import TensorHeader
 
 KEPT_LOOKS = 4  # of one video; each takes 0.6 MB with the default model
@@ -30,7 +30,6 @@ class Looks:
         looks = dict([*self._read(content).items(), (str(seconds), np.ascontiguousarray(tokens))][-KEPT_LOOKS:])
         metadata = _Header(order=list(looks)).as_metadata(looks.values())
         with suppress(OSError):
-            remove_partials(self.folder, is_shared=True)
             write_bytes(self.folder / f"{content}.safetensors", save(looks, metadata))
 
     def _read(self, content: str) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -15,7 +16,7 @@ from pipeline.data.catalogue import HashedFile
 from pipeline.data.errors import UnusableVideoError
 from pipeline.data.features import FRAMES
 from pipeline.data.ffmpeg_tools import require_ffmpeg
-from pipeline.data.files import key_of
+from pipeline.data.files import key_of, remove_partials
 from pipeline.data.looks import Looks
 from pipeline.data.texts import TextTrack
 from pipeline.data.timeline import Timeline, chosen_part
@@ -61,7 +62,10 @@ class Starter:
     def looks(self) -> Looks:
         assert self.card.feature_set
         key = key_of([self.card.feature_set.stream_key(FRAMES), self.decoding.precision, _SHORT_SIDE])
-        return Looks(self.timelines.workspace.root / "looks" / key)
+        folder = self.timelines.workspace.root / "looks" / key
+        with suppress(OSError):  # it is only a cache
+            remove_partials(folder, is_shared=True)
+        return Looks(folder)
 
     def talk_about(
         self,
