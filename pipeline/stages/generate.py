@@ -137,8 +137,7 @@ def generate(
         if model.card.reads_frames and (causes := model.extract(list(files.values()))):
             raise UnusableVideoError(files[min(causes)].path, causes[min(causes)])
         if model.folder:
-            store = workspace.store(feature_set) if feature_set else None
-            require_fit(model.loaded, queue[len(done.answers) :], store, contents, answered_only=False)
+            require_fit(model.loaded, queue[len(done.answers) :], workspace, feature_set, contents, answered_only=False)
         with console.Meter("Answering", len(dialogues), len(done.answers)) as meter:
             while chunk := _next_chunk(queue[len(done.answers) :], CHUNK if model.folder else STARTER_CHUNK):
                 if model.folder:

@@ -5,9 +5,10 @@ from functools import cache
 
 from pipeline.data.dialogues import Dialogue
 from pipeline.data.errors import UserError
-from pipeline.data.store import FeatureStore
+from pipeline.data.features import FeatureSet
 from pipeline.models.model import DialogueModel
 from pipeline.training.dialogues import VALIDATION_MARK
+from pipeline.workspace import Workspace
 
 _BYTES_THAT_ALWAYS_FIT = 1 / 16  # as a share of the context; no token is shorter than a byte
 
@@ -15,7 +16,8 @@ _BYTES_THAT_ALWAYS_FIT = 1 / 16  # as a share of the context; no token is shorte
 def require_fit(
     model: DialogueModel,
     dialogues: Iterable[Dialogue],
-    store: FeatureStore | None,
+    workspace: Workspace,
+    feature_set: FeatureSet | None,
     contents: Mapping[str, str],
     answered_only: bool,
 ) -> None:
@@ -24,7 +26,7 @@ def require_fit(
 
     @cache
     def row_count(video: str) -> int:
-        count = len(store.read_times(contents[video])) if store else 0
+        count = len(workspace.store(feature_set).read_times(contents[video])) if feature_set else 0
         return min(count, model.max_rows or count)
 
     for dialogue in dialogues:

@@ -65,15 +65,14 @@ class TrainingLoop:
                 decode=record.decode,
             )
         )
-        store = workspace.store(record.feature_set) if record.feature_set else None
-        require_fit(self.model, [*data.train, *data.valid], store, data.contents, answered_only=True)
+        dialogues = [*data.train, *data.valid]
+        require_fit(self.model, dialogues, workspace, record.feature_set, data.contents, answered_only=True)
         if test:
             contents = {name: entry.content for name, entry in test.videos.items()}
-            test_store = workspace.store(test.feature_set) if test.feature_set else None
-            require_fit(self.model, test.questions, test_store, contents, answered_only=False)
+            require_fit(self.model, test.questions, workspace, test.feature_set, contents, answered_only=False)
         rows_of, offsets = None, None
-        if record.feature_set and store:
-            self.store = store
+        if record.feature_set:
+            self.store = workspace.store(record.feature_set)
             for dialogue in {dialogue.video: dialogue for dialogue in data.valid}.values():
                 self._rows(dialogue.video)  # a damaged file shows now, and not after the first epoch
             rows_of = self._rows
